@@ -1,0 +1,19 @@
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+/// Differs from run to run, so that no input can be prepared to collide.
+static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+
+/// Stands in for a text of any length. At 128 bits, two texts do not share one by chance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fingerprint(pub [u64; 2]);
+
+impl Fingerprint {
+    #[inline]
+    pub fn of(text: &[u8]) -> Self {
+        let hash = xxh3_128_with_seed(text, *SEED);
+        Self([(hash >> 64) as u64, hash as u64])
+    }
+}

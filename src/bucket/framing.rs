@@ -1,0 +1,132 @@
+//! Where records begin and end.
+
+use std::iter;
+use std::num::NonZeroUsize;
+
+use memchr::{memchr, memchr_iter, memrchr};
+
+use super::Size;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Counting delimiters is many times faster than finding each, so a search counts whole blocks.
+const COUNTING_BLOCK: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Lines,
+    Null,
+    Chunks(NonZeroUsize),
+    /// No records: each byte stands for itself.
+    Stream,
+}
+
+enum Boundary {
+    After(u8),
+    Every(usize),
+}
+
+impl Framing {
+    fn boundary(self) -> Boundary {
+        match self {
+            Self::Lines => Boundary::After(b'\n'),
+            Self::Null => Boundary::After(0),
+            Self::Chunks(length) => Boundary::Every(length.get()),
+            Self::Stream => Boundary::Every(1),
+        }
+    }
+
+    pub fn delimiter(self) -> Option<u8> {
+        match self.boundary() {
+            Boundary::After(delimiter) => Some(delimiter),
+            Boundary::Every(_) => None,
+        }
+    }
+
+    /// Such as "1 line" or "12 chunks".
+    pub fn count_of(self, records: u64) -> String {
+        let noun = match self {
+            Self::Lines => "line",
+            Self::Null => "record",
+            Self::Chunks(_) => "chunk",
+            Self::Stream => "byte",
+        };
+        format!("{records} {noun}{}", if records == 1 { "" } else { "s" })
+    }
+
+    /// An unfinished record at the end counts as one.
+    pub fn measure(self, bytes: &[u8]) -> Size {
+        let records = match self.boundary() {
+            Boundary::After(delimiter) => {
+                let unfinished = bytes.last().is_some_and(|&last| last != delimiter);
+                memchr_iter(delimiter, bytes).count() + usize::from(unfinished)
+            }
+            Boundary::Every(length) => bytes.len().div_ceil(length),
+        };
+        Size { records: records as u64, bytes: bytes.len() as u64 }
+    }
+
+    /// Where the record that `bytes` begins or continues ends, if `before` of it came earlier.
+    pub fn end_of_record(self, bytes: &[u8], before: usize) -> Option<usize> {
+        match self.boundary() {
+            Boundary::After(delimiter) => memchr(delimiter, bytes).map(|at| at + 1),
+            Boundary::Every(length) => Some(length - before).filter(|&end| end <= bytes.len()),
+        }
+    }
+
+    /// The length of the finished records at the start of `bytes`.
+    pub fn finished(self, bytes: &[u8]) -> usize {
+        match self.boundary() {
+            Boundary::After(delimiter) => memrchr(delimiter, bytes).map_or(0, |at| at + 1),
+            Boundary::Every(length) => bytes.len() - bytes.len() % length,
+        }
+    }
+
+    pub fn records(self, mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+        iter::from_fn(move || {
+            let end = self.end_of_record(bytes, 0).unwrap_or(bytes.len());
+            bytes.split_off(..end).filter(|record| !record.is_empty())
+        })
+    }
+
+    /// The leading finished records that are within `limit`.
+    pub fn prefix(self, bytes: &[u8], limit: Size) -> Size {
+        let bytes = &bytes[..limit.bytes.min(bytes.len() as u64) as usize];
+        let (records, end) = match self.boundary() {
+            Boundary::After(delimiter) => find_up_to(limit.records, delimiter, bytes),
+            Boundary::Every(length) => {
+                let records = limit.records.min((bytes.len() / length) as u64);
+                (records, records as usize * length)
+            }
+        };
+        Size { records, bytes: end as u64 }
+    }
+
+    /// A record as a key or an argument: without its ending, or what editors add to a line.
+    pub fn text(self, record: &[u8]) -> &[u8] {
+        let mut text = match self.delimiter() {
+            Some(delimiter) => record.strip_suffix(&[delimiter]).unwrap_or(record),
+            None => record,
+        };
+        if self == Self::Lines {
+            while let Some(rest) = text.strip_suffix(b"\r").or(text.strip_prefix(BYTE_ORDER_MARK)) {
+                text = rest;
+            }
+        }
+        text
+    }
+}
+
+/// Finds the first `wanted` delimiters, or all there are. Returns how many, and where they end.
+fn find_up_to(wanted: u64, delimiter: u8, bytes: &[u8]) -> (u64, usize) {
+    let mut found = 0;
+    for (index, block) in bytes.chunks(COUNTING_BLOCK).enumerate() {
+        let count = memchr_iter(delimiter, block).count() as u64;
+        if found + count >= wanted {
+            let last = memchr_iter(delimiter, block).take((wanted - found) as usize).last();
+            return (wanted, last.map_or(0, |at| index * COUNTING_BLOCK + at + 1));
+        }
+        found += count;
+    }
+    (found, memrchr(delimiter, bytes).map_or(0, |at| at + 1))
+}

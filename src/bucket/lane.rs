@@ -1,0 +1,216 @@
+//! Records that leave in order, and the one place that decides what fits.
+
+use super::batch::BATCH_OVERHEAD;
+use super::queue::{Counted, List, Queue};
+use super::{Allowance, Batch, Size};
+use crate::pace::{Demand, Time, Unit};
+
+/// What happens to a record that does not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overflow {
+    Block,
+    DropNewest,
+    DropOldest,
+    Fail,
+}
+
+impl Overflow {
+    pub fn drops(self) -> bool {
+        matches!(self, Self::DropNewest | Self::DropOldest)
+    }
+}
+
+/// How much may wait in one lane.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub limit: Size,
+    /// Whether a lone record fits, however long it is.
+    pub at_least_one: bool,
+}
+
+/// The terms on which records enter a lane.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub overflow: Overflow,
+    pub capacity: Capacity,
+    /// The memory that the lane may use in all.
+    pub memory: u64,
+    /// What could leave at this moment.
+    pub at_once: &'a [Allowance],
+}
+
+#[derive(Default)]
+pub struct Lane<Q> {
+    /// Records that could leave on arrival, and retries. They take no room and are never
+    /// evicted, so the count does not depend on how soon the writer comes for them.
+    express: Counted<List>,
+    waiting: Counted<Q>,
+    /// Records from `waiting` that are being written, and take room until that is done.
+    writing: Size,
+    since: Time,
+}
+
+impl<Q: Queue> Lane<Q> {
+    pub fn is_empty(&self) -> bool {
+        self.express.is_empty() && self.waiting.is_empty()
+    }
+
+    pub fn size(&self) -> Size {
+        self.express.size() + self.waiting.size()
+    }
+
+    pub fn express(&self) -> Size {
+        self.express.size()
+    }
+
+    /// What counts against the capacity.
+    pub fn level(&self) -> Size {
+        self.waiting.size() + self.writing
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.express.memory() + self.waiting.memory()
+    }
+
+    /// Since when the lane will have had records, if more arrive at `now`.
+    pub fn busy_since(&self, now: Time) -> Time {
+        if self.is_empty() { now } else { self.since }
+    }
+
+    pub fn first(&self) -> Option<Size> {
+        let front = self.express.front().or(self.waiting.front())?;
+        Some(front.record_after(Size::ZERO))
+    }
+
+    pub fn demand(&self, unit: Unit) -> Option<Demand> {
+        Some(Demand {
+            first: self.first()?.get(unit),
+            total: self.size().get(unit),
+            since: self.since,
+        })
+    }
+
+    /// Takes in `batch`, and moves what is dropped to `lost`. Returns what `Fail` refuses.
+    /// `Block` refuses nothing, as it is in memory already: the caller waits before it brings more.
+    pub fn admit(
+        &mut self,
+        mut batch: Batch,
+        terms: Terms,
+        lost: &mut Vec<Batch>,
+    ) -> Option<Batch> {
+        self.since = self.busy_since(batch.arrived);
+        loop {
+            let at_once =
+                if self.waiting.is_empty() { terms.at_once } else { &[Allowance::NOTHING] };
+            let memory = self.memory_left(terms);
+            let prompt =
+                batch.allowed(at_once, self.express()).min(batch.allowed(&[memory], Size::ZERO));
+            batch = move_front(batch, prompt, |part| self.express.push(part))?;
+
+            match terms.overflow {
+                Overflow::Block => self.waiting.push(batch),
+                Overflow::DropOldest if !terms.capacity.limit.is_zero() && terms.memory > 0 => {
+                    self.waiting.push(batch);
+                    self.evict(terms.capacity.limit, terms.memory, 1, lost);
+                }
+                _ => {
+                    let fitting = batch.allowed(&self.room(terms), Size::ZERO);
+                    batch = move_front(batch, fitting, |part| self.waiting.push(part))?;
+                    if terms.overflow == Overflow::Fail {
+                        return Some(batch);
+                    }
+                    // Where bytes are what is short, a later and shorter record may still fit.
+                    let mut longest = Allowance::longest_under(&self.room(terms), Size::ZERO);
+                    if self.waiting.is_empty() {
+                        let prompt = Allowance::longest_under(at_once, self.express());
+                        longest = longest.max(prompt.min(self.memory_left(terms).longest()));
+                    }
+                    let unfit = batch.longer_than(longest);
+                    batch = move_front(batch, unfit, |part| lost.push(part))?;
+                    continue;
+                }
+            }
+            return None;
+        }
+    }
+
+    /// Whether a blocking lane should take `record` yet.
+    pub fn has_room_for(&self, record: Size, capacity: Capacity) -> bool {
+        self.is_empty() || (self.level() + record).within(capacity.limit)
+    }
+
+    /// Drops the longest-waiting records, but for the newest `keep`, until the rest fit.
+    pub fn evict(&mut self, limit: Size, memory: u64, keep: u64, lost: &mut Vec<Batch>) {
+        loop {
+            let (excess, short_of_memory) = (self.level() - limit, self.memory() > memory);
+            let evictable = Allowance::records(self.waiting.size().records.saturating_sub(keep));
+            let enough = match excess {
+                _ if short_of_memory => Allowance::UNLIMITED,
+                Size { bytes: 0, records } => Allowance::records(records),
+                Size { bytes, .. } => Allowance::about(Size::at_most(bytes, Unit::Bytes)),
+            };
+            match self.waiting.pop(|front| front.allowed(&[evictable, enough], Size::ZERO)) {
+                Some(evicted) => lost.push(evicted),
+                None => return,
+            }
+        }
+    }
+
+    pub fn retry(&mut self, record: Batch, now: Time) {
+        self.since = self.busy_since(now);
+        self.express.push(record);
+    }
+
+    /// Moves as much as `allowances` permit to `parts`.
+    pub fn take(&mut self, allowances: &[Allowance], parts: &mut Vec<Batch>) -> Size {
+        let mut taken = Size::ZERO;
+        loop {
+            let allowed = |front: &Batch| front.allowed(allowances, taken);
+            let part = if self.express.is_empty() {
+                self.waiting.pop(allowed).inspect(|part| self.writing += part.size())
+            } else {
+                self.express.pop(allowed)
+            };
+            let Some(part) = part else { return taken };
+            taken += part.size();
+            parts.push(part);
+        }
+    }
+
+    pub fn finish_writing(&mut self) {
+        self.writing = Size::ZERO;
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = Batch> {
+        self.express.drain().chain(self.waiting.drain())
+    }
+
+    fn room(&self, terms: Terms) -> [Allowance; 2] {
+        let capacity = Allowance {
+            limit: terms.capacity.limit,
+            starts_before: terms.capacity.at_least_one.into(),
+        };
+        [capacity.after(self.level()), self.memory_left(terms)]
+    }
+
+    fn memory_left(&self, terms: Terms) -> Allowance {
+        let bytes = terms.memory.saturating_sub(self.memory() + BATCH_OVERHEAD);
+        Allowance {
+            limit: Size::at_most(bytes, Unit::Bytes),
+            // The reader has made room for the record that it holds, so that one always fits.
+            starts_before: (self.is_empty() && terms.memory > 0).into(),
+        }
+    }
+}
+
+/// Hands `prefix` of `batch` to `receive`, and returns the rest if there is any.
+fn move_front(mut batch: Batch, prefix: Size, receive: impl FnOnce(Batch)) -> Option<Batch> {
+    if prefix == batch.size() {
+        receive(batch);
+        return None;
+    }
+    if !prefix.is_zero() {
+        receive(batch.split_off_front(prefix));
+    }
+    Some(batch)
+}

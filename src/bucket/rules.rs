@@ -1,0 +1,89 @@
+//! What the user asked of the bucket, and the limits that follow from it.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use super::lane::Capacity;
+use super::{Framing, Overflow, Size};
+use crate::pace::{Pacer, Rate, Unit};
+
+/// What a pipe holds, so one read empties it.
+const READ_SIZE: u64 = 64 << 10;
+const DEFAULT_BLOCKING_MEMORY: u64 = 4 << 20;
+/// Enough input in hand to keep the writer busy while the reader wakes up.
+const LEAST_READ_AHEAD: Duration = Duration::from_millis(4);
+
+/// How much may wait, as it was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    Amount(u64, Unit),
+    Time(Duration),
+}
+
+/// To what the rate applies.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope {
+    Everything,
+    EachKey { total: Option<Rate> },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub pacer: Pacer,
+    pub scope: Scope,
+    pub framing: Framing,
+    pub overflow: Overflow,
+    pub room: Option<Room>,
+    pub max_memory: u64,
+    /// How many jobs may run at once, if records start jobs.
+    pub job_slots: Option<NonZeroUsize>,
+}
+
+impl Rules {
+    /// The pacer that every record goes through, if there is one.
+    pub fn overall_pacer(&self) -> Option<Pacer> {
+        match self.scope {
+            Scope::Everything => Some(self.pacer),
+            Scope::EachKey { total } => total.map(|total| Pacer::new(total, 1)),
+        }
+    }
+
+    pub fn read_size(&self) -> usize {
+        (self.max_memory / 16).clamp(1, READ_SIZE) as usize
+    }
+
+    pub(super) fn capacity(&self) -> Capacity {
+        let rate = self.pacer.rate();
+        let limit = match (self.room, self.scope, self.overflow) {
+            (Some(Room::Amount(amount, unit)), ..) => Size::at_most(amount, unit),
+            (Some(Room::Time(time)), ..) => Size::at_most(rate.amount_in(time), rate.unit()),
+            // A list that is sorted by key has to be read to its end to run the keys side by side.
+            (None, Scope::EachKey { .. }, Overflow::Block) => Size::UNLIMITED,
+            (None, ..) => Size::at_most(rate.amount_in(Duration::from_secs(1)).max(1), rate.unit()),
+        };
+        Capacity { limit, at_least_one: self.room.is_none() }
+    }
+
+    /// The memory for records that have been read and not yet sent.
+    pub(super) fn memory(&self) -> u64 {
+        let beside_reader = self.max_memory - self.read_size() as u64;
+        match (self.room, self.scope, self.overflow) {
+            (None, Scope::Everything, Overflow::Block) => {
+                beside_reader.min(DEFAULT_BLOCKING_MEMORY)
+            }
+            _ => beside_reader,
+        }
+    }
+
+    /// How much may be held before a blocking reader stops reading.
+    pub(super) fn read_ahead(&self) -> Size {
+        let (rate, limit) = (self.pacer.rate(), self.capacity().limit);
+        let least = if rate.quantum() > 1 { rate.amount_in(LEAST_READ_AHEAD) } else { 0 };
+        // At a rate that is never reached, 4 ms' worth would be everything.
+        let least = least.min(READ_SIZE * 4);
+        match rate.unit() {
+            Unit::Records => Size { records: limit.records.max(least), ..limit },
+            Unit::Bytes => Size { bytes: limit.bytes.max(least), ..limit },
+        }
+    }
+}

@@ -1,0 +1,145 @@
+use std::iter::Sum;
+use std::ops::{Add, AddAssign, Sub, SubAssign};
+
+use crate::pace::{Pacer, Unit};
+
+/// Some records, measured both ways. Also a limit on them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub records: u64,
+    pub bytes: u64,
+}
+
+impl Size {
+    pub const ZERO: Self = Self { records: 0, bytes: 0 };
+    pub const UNLIMITED: Self = Self { records: u64::MAX, bytes: u64::MAX };
+
+    pub fn record(bytes: usize) -> Self {
+        Self { records: 1, bytes: bytes as u64 }
+    }
+
+    /// A limit on one measure alone.
+    pub fn at_most(amount: u64, unit: Unit) -> Self {
+        match unit {
+            Unit::Records => Self { records: amount, ..Self::UNLIMITED },
+            Unit::Bytes => Self { bytes: amount, ..Self::UNLIMITED },
+        }
+    }
+
+    pub fn get(self, unit: Unit) -> u64 {
+        match unit {
+            Unit::Records => self.records,
+            Unit::Bytes => self.bytes,
+        }
+    }
+
+    pub fn is_zero(self) -> bool {
+        self.records == 0 || self.bytes == 0
+    }
+
+    pub fn within(self, limit: Self) -> bool {
+        self.records <= limit.records && self.bytes <= limit.bytes
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        self.zip(other, u64::min)
+    }
+
+    fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            records: combine(self.records, other.records),
+            bytes: combine(self.bytes, other.bytes),
+        }
+    }
+}
+
+impl Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_add)
+    }
+}
+
+/// Stops at zero: what is left of a limit is never negative.
+impl Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_sub)
+    }
+}
+
+impl AddAssign for Size {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl SubAssign for Size {
+    fn sub_assign(&mut self, other: Self) {
+        *self = *self - other;
+    }
+}
+
+impl Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::ZERO, Add::add)
+    }
+}
+
+/// How much may leave. Records stay whole, so the last one may be let run over.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub(super) limit: Size,
+    /// A record that starts before this offset may be of any length.
+    pub(super) starts_before: u64,
+}
+
+impl Allowance {
+    pub const NOTHING: Self = Self::about(Size::ZERO);
+    pub const UNLIMITED: Self = Self::about(Size::UNLIMITED);
+
+    /// Up to `limit`, and the rest of the record in which that ends.
+    pub const fn about(limit: Size) -> Self {
+        Self { limit, starts_before: limit.bytes }
+    }
+
+    pub fn records(records: u64) -> Self {
+        Self::about(Size::at_most(records, Unit::Records))
+    }
+
+    /// What `amount` units from `pacer` are good for.
+    pub fn paced(amount: u64, pacer: &Pacer) -> Self {
+        match pacer.rate().unit() {
+            Unit::Records => Self::records(amount),
+            Unit::Bytes => Self {
+                limit: Size::at_most(amount, Unit::Bytes),
+                starts_before: (amount + 1).saturating_sub(pacer.burst()),
+            },
+        }
+    }
+
+    /// What is left once `used` has gone.
+    pub fn after(self, used: Size) -> Self {
+        Self {
+            limit: self.limit - used,
+            starts_before: self.starts_before.saturating_sub(used.bytes),
+        }
+    }
+
+    /// The length of the longest record that may come next.
+    pub(super) fn longest(self) -> u64 {
+        match (self.limit.records, self.starts_before) {
+            (0, _) => 0,
+            (_, 0) => self.limit.bytes,
+            _ => u64::MAX,
+        }
+    }
+
+    /// The length of the longest record that may follow `used` under all of `allowances`.
+    pub(super) fn longest_under(allowances: &[Self], used: Size) -> u64 {
+        let lengths = allowances.iter().map(|allowance| allowance.after(used).longest());
+        lengths.min().unwrap_or(u64::MAX)
+    }
+}

@@ -1,0 +1,93 @@
+//! The command line: from words to checked settings.
+
+mod args;
+mod manual;
+mod settings;
+mod shell;
+mod units;
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::Parser;
+use clap::error::ErrorKind;
+
+use self::args::Cli;
+use crate::console::escaped;
+use crate::exit::Exit;
+use crate::run::{Settings, WaitSettings};
+use crate::store::{Location, Order};
+
+pub enum Invocation {
+    Throttle(Box<Settings>),
+    Wait(WaitSettings),
+    Control(Location, Order),
+    Print(String),
+}
+
+pub fn parse() -> Result<Invocation> {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    let invocation = match Cli::try_parse_from(&words) {
+        Ok(cli)
+            if cli.throttle.command.is_empty() && words.last().is_some_and(|last| last == "--") =>
+        {
+            Err(usage("a command has to follow --, as in `leaky 5/s urls.txt -- curl -O`"))
+        }
+        Ok(cli) => settings::resolve(cli),
+        Err(error) if !error.use_stderr() => Ok(Invocation::Print(error.to_string())),
+        Err(error) => Err(usage(complaint(&error, &words))),
+    };
+    invocation.map_err(|error| match Exit::of(&error) {
+        Exit::Usage => usage(with_example(&error.to_string(), &words)),
+        _ => error,
+    })
+}
+
+fn usage(message: impl std::fmt::Display) -> anyhow::Error {
+    Exit::Usage.because(message)
+}
+
+/// What clap has to say, without its pointers to the usage and the help.
+fn complaint(error: &clap::Error, words: &[OsString]) -> String {
+    // To clap, a negative rate is a cluster of unknown options.
+    let is_negative = |word: &&str| {
+        let number = word.strip_prefix('-').unwrap_or_default();
+        number.starts_with(|c: char| c.is_ascii_digit() || c == '.') && units::rate(number).is_ok()
+    };
+    if error.kind() == ErrorKind::UnknownArgument
+        && let Some(rate) = words
+            .iter()
+            .filter_map(|word| word.to_str())
+            .take_while(|&word| word != "--")
+            .find(is_negative)
+    {
+        return format!("invalid value '{rate}': it cannot be negative");
+    }
+    let text = error.to_string();
+    let paragraphs = text.trim_start_matches("error: ").trim_end().split("\n\n");
+    let kept: Vec<_> = paragraphs
+        .filter(|text| !text.starts_with("Usage:") && !text.starts_with("For more"))
+        .collect();
+    kept.join("\n")
+}
+
+fn with_example(message: &str, words: &[OsString]) -> String {
+    let example = match words.get(1).and_then(|word| word.to_str()) {
+        Some("wait") => "leaky wait 10/s --name github",
+        Some("ctl") => "leaky ctl github rate 5/s",
+        _ => "seq 5 | leaky 2/s -t",
+    };
+    let lines: Vec<_> =
+        without_passwords(message, words).lines().map(|line| escaped(line.as_bytes())).collect();
+    format!("{}\n\nExample: {example}\nSee `leaky --help` for more.", lines.join("\n"))
+}
+
+/// A URL in the wrong place is quoted back like any other word.
+fn without_passwords(message: &str, words: &[OsString]) -> String {
+    words.iter().map(|word| word.to_string_lossy()).fold(message.into(), |message: String, word| {
+        match word.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
+            Some((credentials, _)) => message.replace(&format!("{credentials}@"), "***@"),
+            None => message,
+        }
+    })
+}

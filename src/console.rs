@@ -1,0 +1,131 @@
+//! Stderr, and the terminal that messages, records and the progress line may share.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use indicatif::{MultiProgress, ProgressBar};
+
+use crate::exit::{Exit, output_error};
+use crate::sys;
+
+/// Enough of a record or a name to recognise it by.
+const LONGEST_QUOTE: usize = 300;
+
+#[derive(Clone, Default)]
+pub struct Console {
+    quiet: bool,
+    screen: Option<Arc<Mutex<Screen>>>,
+}
+
+struct Screen {
+    /// Only this can erase a bar without drawing it again.
+    area: MultiProgress,
+    bar: ProgressBar,
+    /// While a record has left the cursor within a line, drawing would overwrite it.
+    mid_line: bool,
+}
+
+impl Console {
+    pub fn new(quiet: bool, bar: Option<ProgressBar>) -> Self {
+        let screen = bar.map(|bar| {
+            let area = MultiProgress::new();
+            Arc::new(Mutex::new(Screen { bar: area.add(bar), area, mid_line: false }))
+        });
+        Self { quiet, screen }
+    }
+
+    pub fn has_progress(&self) -> bool {
+        self.screen.is_some()
+    }
+
+    pub fn notice(&self, message: &str) {
+        if !self.quiet {
+            self.error(message);
+        }
+    }
+
+    pub fn error(&self, message: &str) {
+        self.write(format!("leaky: {message}\n").as_bytes());
+    }
+
+    pub fn failure(&self, error: &anyhow::Error) {
+        if !matches!(Exit::of(error), Exit::By(_)) {
+            self.error(&format!("{error:#}"));
+        }
+    }
+
+    pub fn write(&self, text: &[u8]) {
+        // With stderr closed or full there is nobody to tell.
+        let _ = self.share(text.last(), || sys::write_all(sys::stderr(), text));
+    }
+
+    /// Takes the progress line away while `write` puts text, ending in `last`, on the terminal.
+    pub fn share<T>(&self, last: Option<&u8>, write: impl FnOnce() -> T) -> T {
+        let (Some(&last), Some(mut screen)) = (last, self.screen()) else {
+            return write();
+        };
+        if !screen.mid_line {
+            let _ = screen.area.clear();
+        }
+        let result = write();
+        screen.mid_line = last != b'\n';
+        if !screen.mid_line && !screen.bar.is_finished() {
+            screen.bar.force_draw();
+        }
+        result
+    }
+
+    pub fn draw(&self, update: impl FnOnce(&ProgressBar)) {
+        if let Some(screen) = self.screen().filter(|screen| !screen.mid_line) {
+            update(&screen.bar);
+        }
+    }
+
+    fn screen(&self) -> Option<MutexGuard<'_, Screen>> {
+        self.screen.as_ref().and_then(|screen| screen.lock().ok())
+    }
+}
+
+pub fn print(text: &str) -> anyhow::Result<()> {
+    sys::write_all(sys::stdout(), text.as_bytes()).map_err(output_error)
+}
+
+/// Users' text, in a form that a terminal can only display.
+pub fn escaped(text: &[u8]) -> String {
+    let mut shown = String::new();
+    for chunk in text.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '"' | '\'' | '\\' => shown.push(character),
+                // This leaves combining accents alone, but only after a first character.
+                _ => shown.extend(format!(" {character}").escape_debug().skip(1)),
+            }
+        }
+        shown.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    shown
+}
+
+pub fn quoted(text: &[u8]) -> String {
+    match text.split_at_checked(LONGEST_QUOTE) {
+        Some((start, rest)) if !rest.is_empty() => format!("'{}...'", escaped(start)),
+        _ => format!("'{}'", escaped(text)),
+    }
+}
+
+pub fn quoted_name(name: impl AsRef<OsStr>) -> String {
+    quoted(name.as_ref().as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_escaped_and_letters_are_not() {
+        assert_eq!(quoted(b"\x1b[2J\r\xff"), r"'\u{1b}[2J\r\xff'");
+        assert_eq!(quoted("\u{9b}\u{202e}".as_bytes()), r"'\u{9b}\u{202e}'");
+        assert_eq!(quoted("it's cafe\u{301} 東京".as_bytes()), "'it's cafe\u{301} 東京'");
+    }
+}

@@ -1,0 +1,129 @@
+//! The FILEs, as one stream.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::opening::Opening;
+use crate::bucket::{Framing, Rules};
+use crate::console::quoted_name;
+use crate::sys::{self, Kind};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Stdin,
+    File(PathBuf),
+}
+
+impl Source {
+    /// Finds out what it is, and that it can be read, without opening it yet.
+    pub fn inspect(&self) -> Result<Kind> {
+        let inspect = || {
+            let kind = match self {
+                Self::Stdin => Kind::of(sys::stdin()),
+                Self::File(path) => sys::check_readable(path).and_then(|()| Kind::at(path))?,
+            };
+            match kind {
+                Kind::Directory => Err(io::Error::from(io::ErrorKind::IsADirectory)),
+                kind => Ok(kind),
+            }
+        };
+        inspect().with_context(|| self.cannot_read())
+    }
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Stdin => "stdin".into(),
+            Self::File(path) => quoted_name(path),
+        }
+    }
+
+    fn cannot_read(&self) -> String {
+        format!("cannot read {}", self.name())
+    }
+}
+
+struct Open {
+    source: Source,
+    file: Option<File>,
+    opening: Opening,
+}
+
+impl Open {
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.file.as_ref().map_or(sys::stdin(), File::as_fd)
+    }
+}
+
+pub struct Input {
+    framing: Framing,
+    is_job_list: bool,
+    remaining: std::vec::IntoIter<Source>,
+    open: Option<Open>,
+    last_byte: Option<u8>,
+}
+
+impl Input {
+    pub fn new(sources: Vec<Source>, rules: &Rules) -> Self {
+        Self {
+            framing: rules.framing,
+            is_job_list: rules.job_slots.is_some(),
+            remaining: sources.into_iter(),
+            open: None,
+            last_byte: None,
+        }
+    }
+
+    /// Appends up to `most` bytes to `buffer`, which has room for some. Zero means the end.
+    pub fn read(&mut self, buffer: &mut Vec<u8>, most: usize) -> Result<usize> {
+        loop {
+            if sys::is_interrupted() {
+                return Err(io::Error::from(io::ErrorKind::Interrupted).into());
+            }
+            let Some(open) = &mut self.open else {
+                let Some(source) = self.remaining.next() else { return Ok(0) };
+                self.open = Some(self.start(source)?);
+                continue;
+            };
+            let count =
+                sys::read(open.fd(), buffer, most).with_context(|| open.source.cannot_read())?;
+            let fresh = &buffer[buffer.len() - count..];
+            open.opening.check(fresh).with_context(|| open.source.name())?;
+            if count > 0 {
+                self.last_byte = fresh.last().copied();
+                return Ok(count);
+            }
+            self.open = None;
+            // The last record of one file must not run into the first of the next.
+            if let (Some(last), Some(delimiter)) = (self.last_byte.take(), self.framing.delimiter())
+                && last != delimiter
+                && self.remaining.len() > 0
+            {
+                buffer.push(delimiter);
+                return Ok(1);
+            }
+        }
+    }
+
+    /// Appends one byte, if that needs no waiting.
+    pub fn read_ready_byte(&mut self, buffer: &mut Vec<u8>) -> bool {
+        self.open.as_ref().is_some_and(|open| {
+            sys::is_readable(open.fd(), Duration::ZERO)
+                && matches!(sys::read(open.fd(), buffer, 1), Ok(1))
+        })
+    }
+
+    fn start(&self, source: Source) -> Result<Open> {
+        let file = match &source {
+            Source::Stdin => None,
+            Source::File(path) => {
+                Some(sys::open_for_reading(path).with_context(|| source.cannot_read())?)
+            }
+        };
+        Ok(Open { source, file, opening: Opening::new(self.framing, self.is_job_list) })
+    }
+}

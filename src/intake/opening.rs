@@ -1,0 +1,57 @@
+//! Refuses input whose start shows that it is not the lines it is being read as.
+
+use anyhow::{Result, bail};
+use memchr::memchr;
+
+use crate::bucket::Framing;
+use crate::exit::Exit;
+
+/// How far to look for a newline.
+const LENGTH: usize = 64 << 10;
+
+pub struct Opening {
+    /// What has been read so far. `None` once the matter is settled.
+    seen: Option<Vec<u8>>,
+    is_job_list: bool,
+}
+
+impl Opening {
+    pub fn new(framing: Framing, is_job_list: bool) -> Self {
+        Self { seen: (framing == Framing::Lines).then(Vec::new), is_job_list }
+    }
+
+    /// Takes each read in turn. An empty one is the end of the input.
+    pub fn check(&mut self, read: &[u8]) -> Result<()> {
+        let Some(mut seen) = self.seen.take() else { return Ok(()) };
+        let fresh = &read[..read.len().min(LENGTH - seen.len())];
+        let newline = memchr(b'\n', fresh);
+        // One byte past the newline is its other half, in UTF-16.
+        seen.extend_from_slice(&fresh[..newline.map_or(fresh.len(), |at| fresh.len().min(at + 2))]);
+        if newline.is_none() && seen.len() < LENGTH && !read.is_empty() {
+            self.seen = Some(seen);
+            return Ok(());
+        }
+        if self.is_job_list && is_utf16(&seen, newline.is_some()) {
+            bail!(
+                "this job list is UTF-16. Save it as UTF-8, or pipe it through `iconv -f UTF-16 -t UTF-8`"
+            );
+        } else if newline.is_some() {
+            return Ok(());
+        } else if seen.windows(2).any(|pair| pair[0] != 0 && pair[1] == 0) {
+            return Err(Exit::Usage.because(
+                "this has NUL bytes and no newline, so it would pass as one unpaced line. \
+                 For records that end in NUL, add -0, as in `find . -print0 | leaky 5/s -0`",
+            ));
+        } else if self.is_job_list && Framing::Lines.text(&seen).contains(&b'\r') {
+            bail!(r"the lines of this job list end in CR alone. Pipe it through `tr '\r' '\n'`");
+        }
+        Ok(())
+    }
+}
+
+fn is_utf16(start: &[u8], has_newline: bool) -> bool {
+    let every_other_is_nul = |from| start.iter().skip(from).step_by(2).all(|&byte| byte == 0);
+    let has_mark = start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff");
+    has_mark
+        || (has_newline && start.len() >= 4 && (every_other_is_nul(0) || every_other_is_nul(1)))
+}

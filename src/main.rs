@@ -1,0 +1,31 @@
+//! `leaky`, a pipe throttler. docs/architecture.md is the map.
+#![deny(unsafe_code)]
+
+mod bucket;
+mod cli;
+mod console;
+mod exit;
+mod intake;
+mod outlet;
+mod pace;
+mod report;
+mod run;
+mod store;
+mod sys;
+
+use cli::Invocation;
+use exit::Exit;
+
+fn main() {
+    let outcome = cli::parse().and_then(|invocation| match invocation {
+        Invocation::Throttle(settings) => run::throttle(*settings),
+        Invocation::Wait(settings) => run::wait(settings),
+        Invocation::Control(location, order) => run::control(&location, order),
+        Invocation::Print(text) => console::print(&text).map(|()| Exit::Success),
+    });
+    let exit = outcome.unwrap_or_else(|error| {
+        console::Console::default().failure(&error);
+        Exit::of(&error)
+    });
+    exit.end()
+}

@@ -1,0 +1,91 @@
+//! Starts a command for each record.
+
+mod command;
+mod done;
+mod pool;
+mod relay;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+pub use self::command::Command;
+pub use self::done::DoneList;
+pub use self::pool::Pool;
+use self::pool::{Job, Started};
+use super::{Outlet, Stamper};
+use crate::bucket::{Allowance, Batch, Turn};
+use crate::console::escaped;
+use crate::sys;
+
+#[derive(Debug)]
+pub struct JobSettings {
+    pub command: Command,
+    pub retries: u32,
+    pub done: Option<PathBuf>,
+}
+
+pub struct Jobs {
+    command: Command,
+    pool: Arc<Pool>,
+    stamper: Option<Stamper>,
+    no_input: File,
+}
+
+impl Jobs {
+    pub fn new(command: Command, pool: Arc<Pool>, stamper: Option<Stamper>) -> Result<Self> {
+        let no_input = File::open("/dev/null").context("cannot open /dev/null")?;
+        Ok(Self { command, pool, stamper, no_input })
+    }
+
+    /// The inner error is why this record, unlike others, cannot be run.
+    fn start(&self, record: &Batch) -> Result<Result<Started, String>> {
+        let text = record.framing.text(record.bytes());
+        let Some(arguments) = self.command.arguments_for(text) else {
+            return Ok(Err("it has a NUL byte, which an argument cannot hold".into()));
+        };
+        let capture = self.pool.captures_output().then(io::pipe).transpose();
+        let (output, into_output) = capture.context("cannot start a job; try a lower -j")?.unzip();
+        let stdout: BorrowedFd = into_output.as_ref().map_or(sys::stdout(), AsFd::as_fd);
+        let streams = [self.no_input.as_fd(), stdout, self.pool.stderr()];
+        match sys::spawn(self.command.program(), &arguments, streams) {
+            Ok(child) => Ok(Ok(Started { child, output })),
+            Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
+                Ok(Err(format!("at {} bytes, it is too long for an argument", text.len())))
+            }
+            Err(error) => Err(self.command.cannot_start(error)),
+        }
+    }
+}
+
+impl Outlet for Jobs {
+    fn most(&self) -> Allowance {
+        Allowance::records(1)
+    }
+
+    /// The bucket knows the free slots, and offers no turn without one.
+    fn was_ready(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn send(&mut self, turn: &Turn, sent: &mut u64) -> Result<()> {
+        let record = &turn.parts[0];
+        self.pool.hire_if_needed()?;
+        if let Some(stamper) = &mut self.stamper {
+            stamper.stamp(&turn.parts, turn.at, |columns, line| {
+                let text = escaped(record.framing.text(line));
+                self.pool.console().write(&[columns, text.as_bytes(), b"\n"].concat());
+            });
+        }
+        let started = self.start(record)?;
+        *sent = 1;
+        let mut copy = Batch::new(record.bytes().to_vec(), record.framing, record.arrived);
+        copy.tries = record.tries + 1;
+        self.pool.attend(Job { record: copy, key: turn.key, started });
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The largest count or size that can be paced. It keeps every product within 128 bits.
+pub const MAX_AMOUNT: u64 = 1 << 48;
+
+const AMOUNT_BITS: u32 = 57;
+const PERIOD_BITS: u32 = 72;
+/// 10^12 a second.
+const MOST_PER_NANOSECOND: u128 = 1_000;
+const SECOND_NS: u128 = 1_000_000_000;
+const YEAR_NS: u128 = 31_557_600 * SECOND_NS;
+
+/// What a rate counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Records,
+    Bytes,
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Records => "records",
+            Self::Bytes => "bytes",
+        })
+    }
+}
+
+/// So many units in so many nanoseconds, in lowest terms. Never zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "(Unit, u128, u128)", into = "(Unit, u128, u128)")]
+pub struct Rate {
+    unit: Unit,
+    pub(super) amount: u64,
+    pub(super) period_ns: u128,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RateError {
+    Zero,
+    NoPeriod,
+    TooFast,
+    TooSlow,
+}
+
+impl Rate {
+    pub fn new(unit: Unit, amount: u128, period_ns: u128) -> Result<Self, RateError> {
+        if amount == 0 {
+            return Err(RateError::Zero);
+        } else if period_ns == 0 {
+            return Err(RateError::NoPeriod);
+        } else if amount > period_ns.saturating_mul(MOST_PER_NANOSECOND) {
+            return Err(RateError::TooFast);
+        } else if period_ns > amount.saturating_mul(YEAR_NS) {
+            return Err(RateError::TooSlow);
+        }
+        let common = gcd(amount, period_ns);
+        let (amount, period_ns) = (amount / common, period_ns / common);
+        // Only a rate like 0.3333333333333333/s has more digits than the pacer has bits.
+        let surplus = |n: u128, bits| (n.ilog2() + 1).saturating_sub(bits);
+        let shift = surplus(amount, AMOUNT_BITS).max(surplus(period_ns, PERIOD_BITS));
+        Ok(Self { unit, amount: amount.div_ceil(1 << shift) as u64, period_ns: period_ns >> shift })
+    }
+
+    pub fn unit(self) -> Unit {
+        self.unit
+    }
+
+    /// How many whole units pass in `time`.
+    pub fn amount_in(self, time: Duration) -> u64 {
+        let amount = time.as_nanos().saturating_mul(self.amount.into()) / self.period_ns;
+        amount.min(MAX_AMOUNT.into()) as u64
+    }
+
+    /// How long `amount` units take, rounded up.
+    pub fn time_for(self, amount: u64) -> Duration {
+        let nanos = self.period_ns.saturating_mul(amount.into());
+        let nanos = nanos.div_ceil(self.amount.into());
+        Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
+    }
+
+    /// How many units share a write: one up to 1,000 a second, and a millisecond's worth above.
+    pub fn quantum(self) -> u64 {
+        (u128::from(self.amount) * 1_000_000).div_ceil(self.period_ns) as u64
+    }
+}
+
+fn gcd(a: u128, b: u128) -> u128 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+impl TryFrom<(Unit, u128, u128)> for Rate {
+    type Error = RateError;
+
+    fn try_from((unit, amount, period_ns): (Unit, u128, u128)) -> Result<Self, RateError> {
+        Self::new(unit, amount, period_ns)
+    }
+}
+
+impl From<Rate> for (Unit, u128, u128) {
+    fn from(rate: Rate) -> Self {
+        (rate.unit, rate.amount.into(), rate.period_ns)
+    }
+}
+
+/// Spelled as on the command line, over the shortest period that holds a whole amount.
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let unit = if self.unit == Unit::Bytes { "B" } else { "" };
+        let amount = u128::from(self.amount);
+        for (seconds, name) in [(1, "s"), (60, "min"), (3_600, "h"), (86_400, "day")] {
+            let scaled = amount * seconds * SECOND_NS;
+            if scaled.is_multiple_of(self.period_ns) {
+                return write!(f, "{}{unit}/{name}", scaled / self.period_ns);
+            }
+        }
+        if self.period_ns.is_multiple_of(SECOND_NS) && amount < 1_000 {
+            write!(f, "{amount}{unit}/{}s", self.period_ns / SECOND_NS)
+        } else {
+            let per_second = (amount * SECOND_NS) as f64 / self.period_ns as f64;
+            write!(f, "{per_second}{unit}/s")
+        }
+    }
+}
+
+impl fmt::Display for RateError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Zero => "a rate of zero would let nothing through",
+            Self::NoPeriod => "the period is zero",
+            Self::TooFast => "that is faster than the limit of 10^12 a second",
+            Self::TooSlow => "that is slower than the limit of one a year",
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! What becomes of records that are not sent: the `--dropped` file, and whose they were.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::{Context, Result};
+
+use crate::bucket::{Batch, Framing};
+use crate::console::{quoted, quoted_name};
+use crate::sys::Bell;
+
+const KEYS_NAMED: usize = 3;
+const KEYS_COUNTED: usize = 4096;
+const LONGEST_KEY: usize = 100;
+
+pub struct Losses {
+    file: Option<DroppedFile>,
+    news: AtomicBool,
+    bell: Bell,
+    keys: Mutex<Keys>,
+}
+
+struct DroppedFile {
+    file: File,
+    name: String,
+    failed: AtomicBool,
+}
+
+#[derive(Default)]
+struct Keys {
+    lately: Tally,
+    earlier: Tally,
+}
+
+impl Losses {
+    pub fn new(file: Option<(File, &Path)>, framing: Framing, bell: Bell) -> Result<Self> {
+        let file = file.map(|(file, path)| DroppedFile {
+            file,
+            name: quoted_name(path),
+            failed: false.into(),
+        });
+        let losses = Self { file, news: false.into(), bell, keys: Mutex::default() };
+        // What is there already must not run into our first record.
+        if let (Some(dropped), Some(delimiter)) = (&losses.file, framing.delimiter())
+            && last_byte(&dropped.file).is_some_and(|last| last != delimiter)
+        {
+            losses.save_piece(&[delimiter])?;
+        }
+        Ok(losses)
+    }
+
+    pub fn are_saved(&self) -> bool {
+        self.file.as_ref().is_some_and(|dropped| !dropped.failed.load(Ordering::Relaxed))
+    }
+
+    pub fn save(&self, batches: &[Batch]) -> Result<()> {
+        self.write(|out| {
+            batches.iter().try_for_each(|batch| {
+                let missing =
+                    batch.framing.delimiter().filter(|end| batch.bytes().last() != Some(end));
+                out.write_all(batch.bytes())?;
+                out.write_all(missing.as_slice())
+            })
+        })
+    }
+
+    pub fn save_piece(&self, piece: &[u8]) -> Result<()> {
+        self.write(|out| out.write_all(piece))
+    }
+
+    /// Counts a dropped record against each of `keys`.
+    pub fn blame<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        let mut tallies = self.keys();
+        keys.for_each(|key| tallies.lately.add(&key[..key.len().min(LONGEST_KEY)], 1));
+    }
+
+    /// Lets the main thread know that there are drops to report.
+    pub fn announce(&self) {
+        if !self.news.swap(true, Ordering::AcqRel) {
+            self.bell.ring();
+        }
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        self.news.load(Ordering::Acquire)
+    }
+
+    /// Returns the end of a notice: the keys that lost most since the last one.
+    pub(super) fn take_news(&self) -> String {
+        self.news.store(false, Ordering::Release);
+        let mut keys = self.keys();
+        let lately = std::mem::take(&mut keys.lately);
+        lately.0.iter().for_each(|(key, &count)| keys.earlier.add(key, count));
+        lately.worst()
+    }
+
+    pub(super) fn worst_keys_of_all(&self) -> String {
+        self.take_news();
+        self.keys().earlier.worst()
+    }
+
+    pub(super) fn where_saved(&self) -> String {
+        let file = self.file.as_ref().filter(|_| self.are_saved());
+        file.map_or_else(String::new, |dropped| format!(", saved in {}", dropped.name))
+    }
+
+    fn write(&self, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+        let Some(dropped) = self.file.as_ref().filter(|_| self.are_saved()) else { return Ok(()) };
+        let mut out = BufWriter::new(&dropped.file);
+        let written = write(&mut out).and_then(|()| out.flush());
+        dropped.failed.store(written.is_err(), Ordering::Relaxed);
+        written.with_context(|| format!("cannot write to --dropped file {}", dropped.name))
+    }
+
+    fn keys(&self) -> MutexGuard<'_, Keys> {
+        self.keys.lock().expect("a panic ends the process")
+    }
+}
+
+fn last_byte(file: &File) -> Option<u8> {
+    let mut last = [0];
+    file.read_exact_at(&mut last, file.metadata().ok()?.len().checked_sub(1)?).ok()?;
+    Some(last[0])
+}
+
+/// Counts by key, in bounded memory: when there are too many, the smaller half are forgotten.
+#[derive(Default)]
+struct Tally(HashMap<Vec<u8>, u64>);
+
+impl Tally {
+    fn add(&mut self, key: &[u8], count: u64) {
+        if let Some(known) = self.0.get_mut(key) {
+            *known += count;
+            return;
+        }
+        if self.0.len() == KEYS_COUNTED {
+            let mut counts: Vec<_> = self.0.values().copied().collect();
+            let median = *counts.select_nth_unstable(KEYS_COUNTED / 2).1;
+            self.0.retain(|_, count| *count > median);
+        }
+        self.0.insert(key.to_vec(), count);
+    }
+
+    fn worst(&self) -> String {
+        let mut keys: Vec<_> = self.0.iter().collect();
+        keys.sort_unstable_by_key(|&(key, &count)| (std::cmp::Reverse(count), key));
+        let name = |key: &[u8]| if key.is_empty() { "no key".into() } else { quoted(key) };
+        let worst: Vec<_> = keys
+            .iter()
+            .take(KEYS_NAMED)
+            .map(|(key, count)| format!("{} ({count})", name(key)))
+            .collect();
+        if worst.is_empty() { String::new() } else { format!("; most from {}", worst.join(", ")) }
+    }
+}

@@ -1,0 +1,135 @@
+//! Tells the user what is happening: drop notices, progress and stats.
+
+mod courier;
+mod losses;
+mod progress;
+mod stats;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::courier::Courier;
+pub use self::losses::Losses;
+pub use self::progress::Progress;
+pub use self::stats::StatsFormat;
+use crate::bucket::{Bucket, Counts};
+use crate::console::Console;
+use crate::exit::Exit;
+use crate::pace::Time;
+use crate::sys::{self, Signal};
+
+const BETWEEN_DROP_NOTICES: Duration = Duration::from_secs(1);
+
+/// Runs on the main thread, and never blocks it.
+pub struct Reporter {
+    bucket: Arc<Bucket>,
+    losses: Arc<Losses>,
+    courier: Courier,
+    progress: Option<Progress>,
+    stats: Option<StatsFormat>,
+    started: Time,
+    notice_at: Option<Time>,
+    drops_reported: u64,
+}
+
+impl Reporter {
+    pub fn new(
+        bucket: Arc<Bucket>,
+        losses: Arc<Losses>,
+        console: Console,
+        progress: Option<Progress>,
+        stats: Option<StatsFormat>,
+    ) -> Self {
+        let (courier, started) = (Courier::new(console), sys::now());
+        Self {
+            bucket,
+            losses,
+            courier,
+            progress,
+            stats,
+            started,
+            notice_at: None,
+            drops_reported: 0,
+        }
+    }
+
+    /// Does what is due, and returns when to be called again at the latest.
+    pub fn tick(&mut self, now: Time) -> Option<Time> {
+        if self.notice_at.take_if(|at| *at <= now).is_some() && self.courier.is_idle() {
+            self.report_drops();
+        }
+        if self.losses.has_news() {
+            self.notice_at.get_or_insert(now + BETWEEN_DROP_NOTICES);
+        }
+        let draw_at = self.progress.as_mut().map(|progress| {
+            if let Some(frame) =
+                progress.frame(&self.bucket, now).filter(|_| self.courier.is_idle())
+            {
+                self.courier.send(move |console| console.draw(frame));
+            }
+            progress.next_frame_at()
+        });
+        self.notice_at.into_iter().chain(draw_at).min()
+    }
+
+    pub fn notice(&mut self, message: String) {
+        self.courier.send(move |console| console.notice(&message));
+    }
+
+    pub fn failure(&mut self, error: anyhow::Error) {
+        self.courier.send(move |console| console.failure(&error));
+    }
+
+    pub fn stats_so_far(&mut self) {
+        self.print_stats(self.stats.unwrap_or(StatsFormat::Text), &self.bucket.counts());
+    }
+
+    /// Says how the run ended. Gives up on a blocked stderr after `patience`.
+    pub fn finish(mut self, counts: &Counts, exit: Exit, patience: Option<Duration>) {
+        let framing = self.bucket.rules().framing;
+        if self.progress.is_some() {
+            self.courier.send(|console| console.draw(|bar| bar.finish_and_clear()));
+        }
+        let saved = self.losses.where_saved();
+        if !counts.dropped.is_zero() {
+            let (dropped, read) = (counts.dropped.records, framing.count_of(counts.read.records));
+            self.notice(format!(
+                "dropped {dropped} of {read} in all{saved}{}",
+                self.losses.worst_keys_of_all()
+            ));
+        }
+        let unsent = format!("{} unsent", framing.count_of(counts.unsent));
+        let lost = match exit {
+            Exit::By(Signal::PIPE) => None,
+            Exit::By(signal) => Some(format!("stopped by {} with {unsent}", signal.name())),
+            _ => (counts.unsent > 0).then_some(unsent),
+        };
+        match lost {
+            // Nobody asked for this loss, so even --quiet does not hide it.
+            Some(lost) if counts.unsent > 0 => {
+                self.courier.send(move |console| console.error(&(lost + &saved)))
+            }
+            Some(nothing_lost) => self.notice(nothing_lost),
+            None => {}
+        }
+        if let Some(format) = self.stats {
+            self.print_stats(format, counts);
+        }
+        self.courier.finish(patience);
+    }
+
+    fn report_drops(&mut self) {
+        let keys = self.losses.take_news();
+        let dropped = self.bucket.counts().dropped.records;
+        let fresh = dropped - std::mem::replace(&mut self.drops_reported, dropped);
+        if fresh > 0 {
+            let fresh = self.bucket.rules().framing.count_of(fresh);
+            self.notice(format!("dropped {fresh} ({dropped} so far){keys}"));
+        }
+    }
+
+    fn print_stats(&mut self, format: StatsFormat, counts: &Counts) {
+        let text = format.render(counts, self.bucket.rules(), sys::now().since(self.started));
+        self.courier.send(move |console| console.write(text.as_bytes()));
+    }
+}

@@ -1,0 +1,62 @@
+//! Checks the files of a run against each other, before any is read or written.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::console::quoted_name;
+use crate::exit::Exit;
+use crate::intake::Source;
+use crate::sys::{self, Kind};
+
+pub struct Files {
+    inputs: Vec<Kind>,
+    outputs: Vec<(Kind, &'static str)>,
+}
+
+impl Files {
+    pub fn inspect(sources: &[Source]) -> Result<Self> {
+        let inputs = sources.iter().map(Source::inspect).collect::<Result<Vec<_>>>()?;
+        let stdout = Kind::of(sys::stdout());
+        if let Some(index) = inputs.iter().position(|input| input.is_same_as(stdout))
+            && matches!(stdout, Kind::File { length: 1.., .. })
+        {
+            let name = sources[index].name();
+            return Err(Exit::Usage.because(format!(
+                "{name} is also stdout, so it would never end; write to another file"
+            )));
+        }
+        Ok(Self { inputs, outputs: vec![(stdout, "stdout")] })
+    }
+
+    /// How many bytes of input there are, if it is all regular files.
+    pub fn input_length(&self) -> Option<u64> {
+        let length = |input: &Kind| match input {
+            Kind::File { length, .. } => Some(*length),
+            _ => None,
+        };
+        self.inputs.iter().map(length).sum()
+    }
+
+    /// Opens the file of `option`, unless the run uses it for something else.
+    pub fn append_to(&mut self, option: &'static str, path: &Path) -> Result<File> {
+        let name = quoted_name(path);
+        let existing = Kind::at(path).ok();
+        let mut others =
+            self.inputs.iter().map(|&kind| (kind, "an input")).chain(self.outputs.iter().copied());
+        if let Some((_, role)) =
+            others.find(|&(other, _)| existing.is_some_and(|kind| kind.is_same_as(other)))
+        {
+            return Err(Exit::Usage.because(format!(
+                "the {option} file {name} is also {role}; give it a file of its own, as in `{option} new.txt`"
+            )));
+        }
+        // Holding a pipe open for reading would hide that its real reader has gone.
+        let is_file = matches!(existing, None | Some(Kind::File { .. }));
+        let file = File::options().read(is_file).append(true).create(true).open(path);
+        let file = file.with_context(|| format!("cannot open {option} file {name}"))?;
+        self.outputs.push((Kind::of(&file), option));
+        Ok(file)
+    }
+}

@@ -1,0 +1,116 @@
+//! `leaky wait` and `leaky ctl`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
+use crate::console::{self, Console};
+use crate::exit::Exit;
+use crate::pace::{Demand, Pacer, Time};
+use crate::store::{self, Claim, Location, Named, Order, Status};
+use crate::sys::{self, Crew, Signal, Signals};
+
+/// After a signal, how long to give the store to strike us from the line.
+const TIME_TO_LEAVE: Duration = Duration::from_millis(50);
+
+pub struct WaitSettings {
+    pub name: Location,
+    pub pacer: Pacer,
+    pub timeout: Option<Duration>,
+    pub quiet: bool,
+}
+
+pub fn wait(settings: WaitSettings) -> Result<Exit> {
+    let started = sys::now();
+    let mut waiter = Waiter {
+        named: Named::new(settings.name, settings.pacer, Console::new(settings.quiet, None)),
+        started,
+        latest: settings.timeout.map(|timeout| started + timeout),
+    };
+    // A free bucket needs no thread and no signal handling.
+    let Some(ask_at) = waiter.ask()? else { return Ok(Exit::Success) };
+
+    let mut signals = Signals::catch().context("cannot set up signal handling")?;
+    let (bell, (cancel, cancelled), (finish, finished)) =
+        (signals.bell(), crossbeam_channel::bounded(0), crossbeam_channel::bounded(1));
+    Crew::default().spawn(move || {
+        let _ = finish.send(waiter.stand_in_line(ask_at, &cancelled));
+        bell.ring();
+    })?;
+    loop {
+        signals.wait(false, None);
+        if let Some(signal) = signals.pending().find(|&signal| signal != Signal::USR1) {
+            drop(cancel);
+            let _ = finished.recv_timeout(TIME_TO_LEAVE);
+            return Ok(Exit::By(signal));
+        } else if let Ok(result) = finished.try_recv() {
+            return result.map(|()| Exit::Success);
+        }
+    }
+}
+
+struct Waiter {
+    named: Named,
+    started: Time,
+    latest: Option<Time>,
+}
+
+impl Waiter {
+    /// Takes the turn, or returns when to ask again.
+    fn ask(&mut self) -> Result<Option<Time>> {
+        let Claim::Later { turn_at, ask_at } =
+            self.named.claim(Demand::single(1, self.started), false)?
+        else {
+            return Ok(None);
+        };
+        let now = sys::now();
+        match (turn_at, self.latest) {
+            (Some(turn_at), Some(latest)) if turn_at.max(now) > latest => {
+                self.named.leave();
+                Err(Exit::OverLimit
+                    .because(format!("{} has no turn within --timeout", self.named.location())))
+            }
+            (None, Some(latest)) if now > latest => {
+                bail!("{} could not be used within --timeout", self.named.location())
+            }
+            _ => Ok(Some(ask_at)),
+        }
+    }
+
+    fn stand_in_line(mut self, mut ask_at: Time, cancelled: &Receiver<()>) -> Result<()> {
+        sys::sharpen_timers();
+        while cancelled.recv_timeout(ask_at.since(sys::now())) == Err(RecvTimeoutError::Timeout) {
+            match self.ask()? {
+                Some(time) => ask_at = time,
+                None => return Ok(()),
+            }
+        }
+        self.named.leave();
+        Ok(())
+    }
+}
+
+pub fn control(location: &Location, order: Order) -> Result<Exit> {
+    let status = store::steer(location, order)?;
+    match order {
+        Order::Status { json: true } => console::print(&(serde_json::to_string(&status)? + "\n"))?,
+        Order::Status { json: false } => console::print(&describe(&status))?,
+        _ => {}
+    }
+    Ok(Exit::Success)
+}
+
+fn describe(status: &Status) -> String {
+    let Status { waiting, turns, next_turn_s, .. } = status;
+    let state = if status.paused { "paused" } else { "running" };
+    let rate = match (&status.rate, &status.last_rate) {
+        (Some(rate), _) => format!("{rate}, set by ctl"),
+        (None, Some(rate)) => format!("each run's own, last {rate}"),
+        (None, None) => "each run's own".into(),
+    };
+    format!(
+        "state      {state}\nrate       {rate}\nnext turn  in {next_turn_s:.3} s\n\
+         waiting    {waiting}\nturns      {turns}\n"
+    )
+}

@@ -1,0 +1,79 @@
+//! What a NAME stands for.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::{env, fmt};
+
+use super::Store;
+use super::file::FileStore;
+use crate::console::quoted_name;
+
+#[derive(Clone)]
+pub struct Location {
+    /// Never has a password in it.
+    shown: String,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    Private(PathBuf),
+    Path(PathBuf),
+    #[cfg(feature = "redis")]
+    Redis(Box<super::redis::Address>),
+}
+
+impl Location {
+    /// The error says what is wrong without repeating a URL, which may hold a password.
+    pub fn parse(name: &OsStr) -> Result<Self, String> {
+        let shown = quoted_name(name);
+        let bytes = name.as_bytes();
+        let kind =
+            if bytes.contains(&b':') && (bytes.starts_with(b"redis:") || shown.contains("://")) {
+                return Self::parse_url(&name.to_string_lossy());
+            } else if bytes.contains(&b'/') {
+                Kind::Path(name.into())
+            } else if matches!(bytes, b"" | b"." | b"..") {
+                return Err(format!("{shown} cannot name a bucket; use a word, such as 'github'"));
+            } else {
+                // Not $XDG_STATE_HOME or $XDG_RUNTIME_DIR, which a login shell has and cron has not.
+                let home = env::home_dir()
+                    .ok_or("there is no home directory for the bucket; name it by a path")?;
+                Kind::Private(home.join(".local/state/leaky").join(name))
+            };
+        Ok(Self { shown, kind })
+    }
+
+    #[cfg(feature = "redis")]
+    fn parse_url(url: &str) -> Result<Self, String> {
+        let address = super::redis::Address::parse(url)?;
+        Ok(Self { shown: quoted_name(address.to_string()), kind: Kind::Redis(Box::new(address)) })
+    }
+
+    #[cfg(not(feature = "redis"))]
+    fn parse_url(_: &str) -> Result<Self, String> {
+        Err("this leaky was built without its redis feature".into())
+    }
+
+    /// Whether what is there can only have come from us, so that it is ours to overwrite.
+    pub(super) fn is_ours(&self) -> bool {
+        !matches!(self.kind, Kind::Path(_))
+    }
+
+    pub(super) fn store(&self) -> Box<dyn Store> {
+        match &self.kind {
+            Kind::Private(path) | Kind::Path(path) => {
+                Box::new(FileStore::new(path.clone(), self.is_ours()))
+            }
+            #[cfg(feature = "redis")]
+            Kind::Redis(address) => Box::new(super::redis::RedisStore::new((**address).clone())),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "bucket {}", self.shown)
+    }
+}

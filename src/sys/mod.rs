@@ -1,0 +1,27 @@
+//! Every platform call, and all of the `unsafe`.
+#![allow(unsafe_code)]
+
+mod crew;
+mod io;
+mod process;
+mod signals;
+
+use rustix::time::{ClockId, clock_gettime};
+
+pub use self::crew::{Crew, is_interrupted};
+pub use self::io::*;
+pub use self::process::{Child, can_execute, spawn};
+pub use self::signals::{Bell, Signal, Signals, end_by};
+use crate::pace::Time;
+
+/// The monotonic clock, which all processes on this machine share.
+pub fn now() -> Time {
+    let now = clock_gettime(ClockId::Monotonic);
+    Time(now.tv_sec * 1_000_000_000 + now.tv_nsec)
+}
+
+/// Asks for this thread's timers to fire on time, and not up to 50 µs later.
+pub fn sharpen_timers() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1));
+}

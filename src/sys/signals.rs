@@ -1,0 +1,144 @@
+//! What the main thread waits for: signals, a closed stdout, and word from other threads.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+use libc::c_int;
+use rustix::event::{PollFd, PollFlags};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+/// Sent to a thread to break its system call. Nothing else uses it, and by default it is ignored.
+pub(super) const INTERRUPT: c_int = libc::SIGURG;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signal(pub(super) c_int);
+
+impl Signal {
+    pub const INT: Self = Self(libc::SIGINT);
+    pub const TERM: Self = Self(libc::SIGTERM);
+    pub const HUP: Self = Self(libc::SIGHUP);
+    pub const QUIT: Self = Self(libc::SIGQUIT);
+    pub const USR1: Self = Self(libc::SIGUSR1);
+    pub const PIPE: Self = Self(libc::SIGPIPE);
+    pub const KILL: Self = Self(libc::SIGKILL);
+    pub const CONT: Self = Self(libc::SIGCONT);
+
+    const ENDING: [Self; 4] = [Self::INT, Self::TERM, Self::HUP, Self::QUIT];
+
+    pub fn name(self) -> &'static str {
+        signal_hook::low_level::signal_name(self.0).unwrap_or("a signal")
+    }
+}
+
+/// Ends the process as if it had never caught `signal`.
+pub fn end_by(signal: Signal) -> ! {
+    set_handler(signal.0, libc::SIG_DFL);
+    let _ = signal_hook::low_level::raise(signal.0);
+    // Process 1 of a container outlives its own signals.
+    std::process::exit(128 + signal.0)
+}
+
+/// Wakes the thread that is in [`Signals::wait`].
+#[derive(Clone)]
+pub struct Bell(Arc<UnixStream>);
+
+impl Bell {
+    pub fn ring(&self) {
+        // If the socket is full, the bell is ringing already.
+        let _ = rustix::io::write(&self.0, b"!");
+    }
+}
+
+pub struct Signals {
+    delivery: SignalDelivery<UnixStream, SignalOnly>,
+    caught: Vec<c_int>,
+    bell: Bell,
+}
+
+impl Signals {
+    /// Catches SIGUSR1, and the signals that end a run unless they are ignored, as under `nohup`.
+    pub fn catch() -> io::Result<Self> {
+        extern "C" fn do_nothing(_: c_int) {}
+        let do_nothing = do_nothing as extern "C" fn(c_int) as libc::sighandler_t;
+        set_handler(INTERRUPT, do_nothing);
+        // A file size limit becomes a write error, which can be reported.
+        set_handler(libc::SIGXFSZ, do_nothing);
+        // If our parent ignores it, the statuses of our jobs would be thrown away.
+        set_handler(libc::SIGCHLD, libc::SIG_DFL);
+        unblock(INTERRUPT);
+
+        let (receiver, sender) = UnixStream::pair()?;
+        sender.set_nonblocking(true)?;
+        let ending = Signal::ENDING.iter().map(|signal| signal.0);
+        let caught: Vec<_> = ending.filter(|&signal| !is_ignored(signal)).collect();
+        let wanted = caught.iter().chain(&[libc::SIGUSR1]);
+        let delivery =
+            SignalDelivery::with_pipe(receiver, sender.try_clone()?, SignalOnly, wanted)?;
+        Ok(Self { delivery, caught, bell: Bell(Arc::new(sender)) })
+    }
+
+    pub fn bell(&self) -> Bell {
+        self.bell.clone()
+    }
+
+    /// Waits for a signal or the bell. If `watch_stdout`, returns whether its reader has gone.
+    pub fn wait(&self, watch_stdout: bool, timeout: Option<Duration>) -> bool {
+        let stdout = rustix::stdio::stdout();
+        let mut watched = [
+            PollFd::from_borrowed_fd(self.delivery.get_read().as_fd(), PollFlags::IN),
+            PollFd::from_borrowed_fd(stdout, PollFlags::empty()),
+        ];
+        let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
+        // It fails when a signal arrives, and the caller looks for those next.
+        let _ = rustix::event::poll(&mut watched[..=usize::from(watch_stdout)], timeout.as_ref());
+        watched[1].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+    }
+
+    /// The signals that have arrived. This also silences the bell.
+    pub fn pending(&mut self) -> impl Iterator<Item = Signal> + use<> {
+        self.delivery.pending().map(Signal)
+    }
+
+    /// From now on, the signals that end a run do so at once.
+    pub fn release(&self) {
+        self.caught.iter().for_each(|&signal| set_handler(signal, libc::SIG_DFL));
+    }
+}
+
+/// Unlike with `signal`, a handler set here makes a blocked system call fail with `EINTR`.
+fn set_handler(signal: c_int, handler: libc::sighandler_t) {
+    // SAFETY: all zeros is a valid `sigaction`, and our only handler does nothing.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = handler;
+        libc::sigaction(signal, &action, ptr::null_mut());
+    }
+}
+
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: with no new action, this only fills in the `sigaction` that it is given.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+fn unblock(signal: c_int) {
+    // SAFETY: the set is initialised, and only read.
+    unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(signal), ptr::null_mut()) };
+}
+
+pub(super) fn set_of(signal: c_int) -> libc::sigset_t {
+    // SAFETY: `sigemptyset` initialises the set before it is used.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, signal);
+        set
+    }
+}
