@@ -17,6 +17,7 @@ use cli::Invocation;
 use exit::Exit;
 
 fn main() {
+    sys::tune_allocator();
     let outcome = cli::parse().and_then(|invocation| match invocation {
         Invocation::Throttle(settings) => run::throttle(*settings),
         Invocation::Wait(settings) => run::wait(settings),

@@ -46,10 +46,15 @@ impl Batch {
 
     /// The leading records that are within `limit`.
     pub fn prefix(&self, limit: Size) -> Size {
-        if self.size().within(limit) {
-            self.size()
-        } else {
-            self.framing.prefix(self.bytes(), limit)
+        match self.size() - limit {
+            Size::ZERO => self.size(),
+            // A flood evicts all but the last few, and those are best found from the end.
+            Size { records: surplus @ ..=16, bytes: 0 } => {
+                let without_last = |end: usize, _| self.framing.finished(&self.bytes()[..end - 1]);
+                let bytes = (0..surplus).fold(self.bytes().len(), without_last) as u64;
+                Size { records: limit.records, bytes }
+            }
+            _ => self.framing.prefix(self.bytes(), limit),
         }
     }
 

@@ -143,13 +143,14 @@ impl<Q: Queue> Lane<Q> {
     pub fn evict(&mut self, limit: Size, memory: u64, keep: u64, lost: &mut Vec<Batch>) {
         loop {
             let (excess, short_of_memory) = (self.level() - limit, self.memory() > memory);
-            let evictable = Allowance::records(self.waiting.size().records.saturating_sub(keep));
-            let enough = match excess {
+            let evictable = self.waiting.size().records.saturating_sub(keep);
+            let mut enough = match excess {
                 _ if short_of_memory => Allowance::UNLIMITED,
                 Size { bytes: 0, records } => Allowance::records(records),
                 Size { bytes, .. } => Allowance::about(Size::at_most(bytes, Unit::Bytes)),
             };
-            match self.waiting.pop(|front| front.allowed(&[evictable, enough], Size::ZERO)) {
+            enough.limit.records = enough.limit.records.min(evictable);
+            match self.waiting.pop(|front| front.allowed(&[enough], Size::ZERO)) {
                 Some(evicted) => lost.push(evicted),
                 None => return,
             }

@@ -48,6 +48,25 @@ impl Rules {
         }
     }
 
+    /// The rate that bounds the output, or with keys and no total, that of one key.
+    pub fn output_rate(&self) -> Rate {
+        match self.scope {
+            Scope::EachKey { total: Some(total) } => total,
+            _ => self.pacer.rate(),
+        }
+    }
+
+    /// How many bytes share a write, if records are like those in `sample` and keep coming.
+    pub fn flow(&self, sample: Size) -> u64 {
+        let rate = self.output_rate();
+        match rate.quantum() {
+            quantum @ 2.. if sample.bytes >= READ_SIZE / 2 => {
+                (sample.bytes / sample.get(rate.unit())).saturating_mul(quantum)
+            }
+            _ => 0,
+        }
+    }
+
     pub fn read_size(&self) -> usize {
         (self.max_memory / 16).clamp(1, READ_SIZE) as usize
     }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::opening::Opening;
 use crate::bucket::{Framing, Rules};
 use crate::console::quoted_name;
-use crate::sys::{self, Kind};
+use crate::sys::{self, Kind, PipeSize};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -51,12 +51,11 @@ struct Open {
     source: Source,
     file: Option<File>,
     opening: Opening,
+    pipe: PipeSize,
 }
 
-impl Open {
-    fn fd(&self) -> BorrowedFd<'_> {
-        self.file.as_ref().map_or(sys::stdin(), File::as_fd)
-    }
+fn fd_of(file: &Option<File>) -> BorrowedFd<'_> {
+    file.as_ref().map_or(sys::stdin(), File::as_fd)
 }
 
 pub struct Input {
@@ -89,8 +88,8 @@ impl Input {
                 self.open = Some(self.start(source)?);
                 continue;
             };
-            let count =
-                sys::read(open.fd(), buffer, most).with_context(|| open.source.cannot_read())?;
+            let count = sys::read(fd_of(&open.file), buffer, most)
+                .with_context(|| open.source.cannot_read())?;
             let fresh = &buffer[buffer.len() - count..];
             open.opening.check(fresh).with_context(|| open.source.name())?;
             if count > 0 {
@@ -109,11 +108,17 @@ impl Input {
         }
     }
 
+    pub fn fit_pipe(&mut self, bytes: u64) {
+        if let Some(Open { file, pipe, .. }) = &mut self.open {
+            pipe.fit(fd_of(file), bytes);
+        }
+    }
+
     /// Appends one byte, if that needs no waiting.
     pub fn read_ready_byte(&mut self, buffer: &mut Vec<u8>) -> bool {
         self.open.as_ref().is_some_and(|open| {
-            sys::is_readable(open.fd(), Duration::ZERO)
-                && matches!(sys::read(open.fd(), buffer, 1), Ok(1))
+            sys::is_readable(fd_of(&open.file), Duration::ZERO)
+                && matches!(sys::read(fd_of(&open.file), buffer, 1), Ok(1))
         })
     }
 
@@ -124,6 +129,11 @@ impl Input {
                 Some(sys::open_for_reading(path).with_context(|| source.cannot_read())?)
             }
         };
-        Ok(Open { source, file, opening: Opening::new(self.framing, self.is_job_list) })
+        Ok(Open {
+            source,
+            file,
+            opening: Opening::new(self.framing, self.is_job_list),
+            pipe: PipeSize::default(),
+        })
     }
 }

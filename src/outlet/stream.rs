@@ -10,22 +10,20 @@ use super::{Outlet, Stamper};
 use crate::bucket::{Allowance, Batch, Bucket, READER_GRACE, Size, Turn};
 use crate::console::Console;
 use crate::exit::output_error;
-use crate::pace::{Rate, Unit};
-use crate::sys::{self, Kind};
+use crate::pace::Unit;
+use crate::sys::{self, Kind, PipeSize};
 
-/// The most that Linux lets a pipe hold, by default.
+/// As much as a pipe can be made to hold.
 const LARGEST_WRITE: u64 = 1 << 20;
 /// Stamped records are copied, and this much stays in the cache.
 const LARGEST_STAMPED_WRITE: Size = Size { records: 4096, bytes: 256 << 10 };
-const USUAL_PIPE_SIZE: u64 = 64 << 10;
 
 pub struct Stream {
     bucket: Arc<Bucket>,
     /// Has no progress line unless stdout is a terminal.
     terminal: Console,
-    rate: Rate,
     hold: Option<Hold>,
-    pipe_size: Option<u64>,
+    pipe: PipeSize,
     stamper: Option<Stamper>,
     stamped: Vec<u8>,
     /// Where each record ends in `stamped`.
@@ -39,36 +37,18 @@ impl Stream {
         stamper: Option<Stamper>,
         write_ahead: bool,
     ) -> Self {
-        let rules = bucket.rules();
-        let rate = rules.overall_pacer().unwrap_or(rules.pacer).rate();
+        let rate = bucket.rules().output_rate();
         let is_pipe = matches!(Kind::of(sys::stdout()), Kind::Pipe { .. });
         let holds = is_pipe && !write_ahead && rate.unit() == Unit::Records && rate.quantum() == 1;
         let shares_terminal = console.has_progress() && sys::stdout().is_terminal();
         Self {
             terminal: if shares_terminal { console.clone() } else { Console::default() },
-            rate,
             hold: holds.then(|| Hold::new(rate, console.clone())),
-            pipe_size: is_pipe.then_some(USUAL_PIPE_SIZE),
+            pipe: PipeSize::default(),
             stamper,
             stamped: Vec::new(),
             ends: Vec::new(),
             bucket,
-        }
-    }
-
-    /// A write that does not fit the pipe sleeps and wakes every 64 KiB, at three times the cost.
-    /// The pipe only grows to about a millisecond's worth, as what lies in it is no longer paced.
-    fn fit_pipe_to(&mut self, turn: Size) {
-        let Some(size) =
-            self.pipe_size.filter(|_| turn.records > 1 && turn.bytes > USUAL_PIPE_SIZE / 2)
-        else {
-            return;
-        };
-        let bytes_per_unit = turn.bytes / turn.get(self.rate.unit());
-        let wanted = bytes_per_unit.saturating_mul(self.rate.quantum()).min(LARGEST_WRITE);
-        if wanted > size && self.rate.quantum() > 1 {
-            sys::grow_pipe(sys::stdout(), wanted as usize);
-            self.pipe_size = Some(wanted.next_power_of_two());
         }
     }
 }
@@ -96,7 +76,7 @@ impl Outlet for Stream {
     }
 
     fn send(&mut self, turn: &Turn, sent: &mut u64) -> Result<()> {
-        self.fit_pipe_to(turn.size);
+        self.pipe.fit(sys::stdout(), self.bucket.rules().flow(turn.size));
         let mut pieces: Vec<_> = match &mut self.stamper {
             None => turn.parts.iter().map(|part| IoSlice::new(part.bytes())).collect(),
             Some(stamper) => {

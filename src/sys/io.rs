@@ -137,16 +137,27 @@ pub fn unread_in_pipe(fd: BorrowedFd) -> u64 {
     if cfg!(target_os = "linux") { rustix::io::ioctl_fionread(fd).unwrap_or(0) } else { 0 }
 }
 
-/// Lets the pipe hold `bytes`, where the system permits. It is only ever a matter of speed.
-#[cfg(target_os = "linux")]
-pub fn grow_pipe(fd: BorrowedFd, bytes: usize) {
-    if rustix::pipe::fcntl_getpipe_size(fd).is_ok_and(|size| size < bytes) {
-        let _ = rustix::pipe::fcntl_setpipe_size(fd, bytes);
+/// A pipe that is too small for the flow puts both its ends to sleep every 64 KiB, at three times
+/// the cost of the copying. One that is larger than a write would hide unpaced records.
+#[derive(Default)]
+pub struct PipeSize(u64);
+
+impl PipeSize {
+    /// Lets `fd`, if it is a pipe, hold `bytes`. It is a matter of speed, so failing is no error.
+    pub fn fit(&mut self, fd: BorrowedFd, bytes: u64) {
+        // The most that Linux allows by default.
+        let bytes = bytes.min(1 << 20);
+        if bytes > self.0 {
+            self.0 = bytes.next_power_of_two();
+            #[cfg(target_os = "linux")]
+            if rustix::pipe::fcntl_getpipe_size(fd).is_ok_and(|size| (size as u64) < bytes) {
+                let _ = rustix::pipe::fcntl_setpipe_size(fd, bytes as usize);
+            }
+            #[cfg(not(target_os = "linux"))]
+            let _ = fd;
+        }
     }
 }
-
-#[cfg(not(target_os = "linux"))]
-pub fn grow_pipe(_: BorrowedFd, _: usize) {}
 
 /// An inherited descriptor may be non-blocking, and its flags are not ours to change.
 fn when_ready<T>(

@@ -20,6 +20,19 @@ pub fn now() -> Time {
     Time(now.tv_sec * 1_000_000_000 + now.tv_nsec)
 }
 
+/// The reader allocates what the writer frees. With one heap, that memory is used again and a
+/// thread costs no 64 MiB of address space. Long records stay in it, as mapping fresh memory for
+/// each would cost more than copying it.
+pub fn tune_allocator() {
+    // SAFETY: these only set numbers, and no other thread is running yet.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
 /// Asks for this thread's timers to fire on time, and not up to 50 µs later.
 pub fn sharpen_timers() {
     #[cfg(target_os = "linux")]

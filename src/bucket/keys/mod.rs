@@ -155,7 +155,7 @@ impl Keys {
             }
             taken += self.change_lane(slot, |lane| lane.take(&[Allowance::records(1)], parts));
             self.join_turn(slot);
-            if !self.lane(slot).is_empty() {
+            if !self.has_nothing_parked(slot) {
                 self.ready.push_back(slot);
             }
         }

@@ -198,7 +198,7 @@ impl Keys {
     }
 
     #[inline]
-    fn has_nothing_parked(&self, slot: Slot) -> bool {
+    pub(super) fn has_nothing_parked(&self, slot: Slot) -> bool {
         self.table[slot].lane.as_ref().is_none_or(|lane| lane.is_empty())
     }
 
