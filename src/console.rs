@@ -115,7 +115,15 @@ pub fn quoted(text: &[u8]) -> String {
 }
 
 pub fn quoted_name(name: impl AsRef<OsStr>) -> String {
-    quoted(name.as_ref().as_bytes())
+    without_password(quoted(name.as_ref().as_bytes()), name.as_ref())
+}
+
+/// A Redis URL in the wrong place is quoted back like any other `word`.
+pub fn without_password(message: String, word: &OsStr) -> String {
+    match word.to_string_lossy().split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
+        Some((credentials, _)) => message.replace(&format!("{credentials}@"), "***@"),
+        None => message,
+    }
 }
 
 #[cfg(test)]

@@ -48,6 +48,7 @@ impl Batch {
     pub fn prefix(&self, limit: Size) -> Size {
         match self.size() - limit {
             Size::ZERO => self.size(),
+            _ if limit.is_zero() => Size::ZERO,
             // A flood evicts all but the last few, and those are best found from the end.
             Size { records: surplus @ ..=16, bytes: 0 } => {
                 let without_last = |end: usize, _| self.framing.finished(&self.bytes()[..end - 1]);

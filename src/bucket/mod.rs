@@ -216,8 +216,7 @@ impl Bucket {
                 _ => {}
             }
             let until = deadline.into_iter().chain(give_up_at.filter(|_| !idle)).min();
-            shared.writer_wants_input =
-                deadline.is_none() || matches!(self.rules.scope, Scope::EachKey { .. });
+            shared.writer_wants_input = deadline.is_none() || self.rules.input_can_move_deadline();
             shared = self.writer_waits(shared, until);
             shared.writer_wants_input = false;
         }

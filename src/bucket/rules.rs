@@ -67,6 +67,14 @@ impl Rules {
         }
     }
 
+    /// Whether new input can make something due sooner than what is waiting already: a record
+    /// of another key, or a shorter one that evicts the first and needs less of the burst.
+    pub(super) fn input_can_move_deadline(&self) -> bool {
+        let bursts_bytes = self.pacer.rate().unit() == Unit::Bytes && self.pacer.burst() > 1;
+        matches!(self.scope, Scope::EachKey { .. })
+            || (bursts_bytes && self.overflow == Overflow::DropOldest)
+    }
+
     pub fn read_size(&self) -> usize {
         (self.max_memory / 16).clamp(1, READ_SIZE) as usize
     }

@@ -13,7 +13,7 @@ use clap::Parser;
 use clap::error::ErrorKind;
 
 use self::args::Cli;
-use crate::console::escaped;
+use crate::console::{escaped, without_password};
 use crate::exit::Exit;
 use crate::run::{Settings, WaitSettings};
 use crate::store::{Location, Order};
@@ -77,17 +77,8 @@ fn with_example(message: &str, words: &[OsString]) -> String {
         Some("ctl") => "leaky ctl github rate 5/s",
         _ => "seq 5 | leaky 2/s -t",
     };
-    let lines: Vec<_> =
-        without_passwords(message, words).lines().map(|line| escaped(line.as_bytes())).collect();
+    let message =
+        words.iter().fold(message.to_owned(), |message, word| without_password(message, word));
+    let lines: Vec<_> = message.lines().map(|line| escaped(line.as_bytes())).collect();
     format!("{}\n\nExample: {example}\nSee `leaky --help` for more.", lines.join("\n"))
-}
-
-/// A URL in the wrong place is quoted back like any other word.
-fn without_passwords(message: &str, words: &[OsString]) -> String {
-    words.iter().map(|word| word.to_string_lossy()).fold(message.into(), |message: String, word| {
-        match word.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
-            Some((credentials, _)) => message.replace(&format!("{credentials}@"), "***@"),
-            None => message,
-        }
-    })
 }

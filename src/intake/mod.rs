@@ -97,7 +97,8 @@ impl Intake {
         let (held, read_size) = (self.buffer.len(), self.bucket.rules().read_size());
         if held == self.buffer.capacity() {
             let most = self.bucket.rules().max_memory.try_into().unwrap_or(usize::MAX);
-            let wanted = (held * 2).max(self.last_long).min(most).saturating_sub(held) + read_size;
+            let wanted =
+                (held * 2).max(self.last_long).min(most).saturating_sub(held).max(read_size);
             self.buffer.try_reserve_exact(wanted).ok().with_context(|| {
                 format!(
                     "out of memory {} into one record, which --max-memory allows",
@@ -153,8 +154,9 @@ impl Intake {
         self.buffer.extend_from_slice(&bytes[length..]);
         bytes.truncate(length);
         if outgrown {
-            self.last_long = length;
-            bytes.shrink_to_fit();
+            // Buffers of one size fit the gaps that others have left in the heap.
+            self.last_long = length.next_multiple_of(4 * self.bucket.rules().read_size());
+            bytes.shrink_to(self.last_long.min(length * 2));
         }
         bytes
     }

@@ -11,4 +11,4 @@ pub use rate::{MAX_AMOUNT, Rate, RateError, Unit};
 pub use time::Time;
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

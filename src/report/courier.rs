@@ -2,7 +2,6 @@
 //! even while stderr is blocked. A run that says nothing starts no thread for it.
 
 use std::thread;
-use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
@@ -39,12 +38,12 @@ impl Courier {
         self.errands.as_ref().is_none_or(Sender::is_empty)
     }
 
-    /// Waits until everything has been written, or for `patience`.
-    pub fn finish(mut self, patience: Option<Duration>) {
-        if self.errands.is_some() {
-            let (done, wait) = crossbeam_channel::bounded::<()>(0);
-            self.send(move |_| drop(done));
-            let _ = wait.recv_timeout(patience.unwrap_or(Duration::MAX));
+    /// Calls `then` once everything has been written. Returns false if nothing ever was to be.
+    pub fn when_done(&mut self, then: impl FnOnce() + Send + 'static) -> bool {
+        let has_started = self.errands.is_some();
+        if has_started {
+            self.send(|_| then());
         }
+        has_started
     }
 }

@@ -58,6 +58,11 @@ impl Losses {
         self.file.as_ref().is_some_and(|dropped| !dropped.failed.load(Ordering::Relaxed))
     }
 
+    /// Writes no more to the file, and no longer says that records are saved there.
+    pub fn give_up(&self) {
+        self.file.iter().for_each(|dropped| dropped.failed.store(true, Ordering::Relaxed));
+    }
+
     pub fn save(&self, batches: &[Batch]) -> Result<()> {
         self.write(|out| {
             batches.iter().try_for_each(|batch| {
@@ -112,8 +117,7 @@ impl Losses {
     fn write(&self, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
         let Some(dropped) = self.file.as_ref().filter(|_| self.are_saved()) else { return Ok(()) };
         let mut out = BufWriter::new(&dropped.file);
-        let written = write(&mut out).and_then(|()| out.flush());
-        dropped.failed.store(written.is_err(), Ordering::Relaxed);
+        let written = write(&mut out).and_then(|()| out.flush()).inspect_err(|_| self.give_up());
         written.with_context(|| format!("cannot write to --dropped file {}", dropped.name))
     }
 

@@ -84,8 +84,13 @@ impl Reporter {
         self.print_stats(self.stats.unwrap_or(StatsFormat::Text), &self.bucket.counts());
     }
 
-    /// Says how the run ended. Gives up on a blocked stderr after `patience`.
-    pub fn finish(mut self, counts: &Counts, exit: Exit, patience: Option<Duration>) {
+    /// Says how the run ended, and then calls `said`. Returns false if there is nothing to wait for.
+    pub fn finish(
+        &mut self,
+        counts: &Counts,
+        exit: Exit,
+        said: impl FnOnce() + Send + 'static,
+    ) -> bool {
         let framing = self.bucket.rules().framing;
         if self.progress.is_some() {
             self.courier.send(|console| console.draw(|bar| bar.finish_and_clear()));
@@ -115,7 +120,7 @@ impl Reporter {
         if let Some(format) = self.stats {
             self.print_stats(format, counts);
         }
-        self.courier.finish(patience);
+        self.courier.when_done(said)
     }
 
     fn report_drops(&mut self) {

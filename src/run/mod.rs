@@ -69,14 +69,16 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
 
     let signals = Signals::catch().context("cannot set up signal handling")?;
     let losses = Arc::new(Losses::new(dropped, rules.framing, signals.bell())?);
-    let (messenger, events) = Messenger::new(signals.bell());
+    let reporter =
+        Reporter::new(bucket.clone(), losses.clone(), console.clone(), progress, settings.stats);
+    let supervisor = Supervisor::new(signals, reporter);
     let stamper = Stamper::new(stamps);
     let (outlet, pool): (Box<dyn Outlet>, _) = match destination {
         Destination::Stdout { write_ahead } => {
             (Box::new(Stream::new(bucket.clone(), &console, stamper, write_ahead)), None)
         }
         Destination::Jobs(jobs) => {
-            let messenger = messenger.clone();
+            let messenger = supervisor.messenger();
             let on_failure = move |error| messenger.send(Event::OutletEnded(Err(error)));
             let pool = Arc::new(Pool::new(
                 bucket.clone(),
@@ -96,10 +98,13 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
         losses.clone(),
     );
     let writer = Writer::new(bucket.clone(), outlet, named);
-    let crew = start(intake, writer, bucket.clone(), messenger).context("cannot start a thread")?;
-
-    let reporter = Reporter::new(bucket.clone(), losses.clone(), console, progress, settings.stats);
-    Ok(Supervisor::new(signals, events, reporter).oversee(&bucket, &crew, pool.as_deref(), &losses))
+    let crew = start(intake, writer, bucket.clone(), supervisor.messenger());
+    Ok(supervisor.oversee(
+        &bucket,
+        &crew.context("cannot start a thread")?,
+        pool.as_deref(),
+        losses,
+    ))
 }
 
 /// The list of what is done stays in memory, so the bucket gets that much less.

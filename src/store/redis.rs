@@ -127,7 +127,7 @@ impl RedisStore {
         let mut text = escaped(error.to_string().as_bytes());
         if error.kind() == ErrorKind::AuthenticationFailed || text.contains("WRONGPASS") {
             return Fault::Lasting("Redis refused the password".into());
-        } else if text.contains("NOAUTH") {
+        } else if text.contains("Authentication required") {
             return Fault::Lasting(format!(
                 "Redis wants a password; put it in {PASSWORD_VARIABLE}"
             ));

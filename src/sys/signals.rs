@@ -55,7 +55,6 @@ impl Bell {
 
 pub struct Signals {
     delivery: SignalDelivery<UnixStream, SignalOnly>,
-    caught: Vec<c_int>,
     bell: Bell,
 }
 
@@ -74,11 +73,10 @@ impl Signals {
         let (receiver, sender) = UnixStream::pair()?;
         sender.set_nonblocking(true)?;
         let ending = Signal::ENDING.iter().map(|signal| signal.0);
-        let caught: Vec<_> = ending.filter(|&signal| !is_ignored(signal)).collect();
-        let wanted = caught.iter().chain(&[libc::SIGUSR1]);
+        let wanted = ending.filter(|&signal| !is_ignored(signal)).chain([libc::SIGUSR1]);
         let delivery =
             SignalDelivery::with_pipe(receiver, sender.try_clone()?, SignalOnly, wanted)?;
-        Ok(Self { delivery, caught, bell: Bell(Arc::new(sender)) })
+        Ok(Self { delivery, bell: Bell(Arc::new(sender)) })
     }
 
     pub fn bell(&self) -> Bell {
@@ -101,11 +99,6 @@ impl Signals {
     /// The signals that have arrived. This also silences the bell.
     pub fn pending(&mut self) -> impl Iterator<Item = Signal> + use<> {
         self.delivery.pending().map(Signal)
-    }
-
-    /// From now on, the signals that end a run do so at once.
-    pub fn release(&self) {
-        self.caught.iter().for_each(|&signal| set_handler(signal, libc::SIG_DFL));
     }
 }
 

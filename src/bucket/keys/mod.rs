@@ -19,8 +19,8 @@ use crate::pace::{Demand, Pacer, Time};
 
 /// A lane, and its place among those that are ready or asleep.
 const LANE_MEMORY: u64 = 192;
-/// As many pieces as one write takes.
-const MOST_PARTS: usize = 1024;
+/// More than one read brings, so that the writer keeps up with a reader that never waits.
+const MOST_PARTS: usize = 32 << 10;
 
 /// A record's key and length, worked out by the reader outside the lock.
 #[derive(Clone, Copy, Debug)]

@@ -10,9 +10,11 @@ use crate::bucket::Fingerprint;
 use crate::bucket::lane::Lane;
 use crate::bucket::queue::List;
 use crate::pace::{Pacer, Schedule, Time};
+use crate::sys;
 
 /// A key's 64 bytes, and its share of the index at the moment when that is being doubled.
 const KEY_MEMORY: u64 = 100;
+const KEYS_BETWEEN_RELEASES: usize = 1 << 16;
 const FIRST_SWEEP_AT: usize = 4096;
 /// Many times what sweeping one key takes, so that a full table is not swept without a break.
 const REST_PER_KEY_SWEPT: Duration = Duration::from_nanos(100);
@@ -86,7 +88,13 @@ impl Table {
         } else {
             self.index.insert_unique(name.0[0], slot, |&slot| self.keys[slot as usize].name.0[0]);
         }
-        self.peak = self.peak.max(self.keys.len());
+        if self.keys.len() > self.peak {
+            self.peak += 1;
+            if self.peak.is_multiple_of(KEYS_BETWEEN_RELEASES) {
+                // The table grows into new memory, and cannot use what records have left free.
+                sys::release_free_memory();
+            }
+        }
         Some(slot)
     }
 

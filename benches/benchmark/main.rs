@@ -1,0 +1,47 @@
+//! Runs the release binary beside its peers, and prints the tables of docs/benchmarks.md.
+//! `cargo bench -- speed jobs` runs only those sections.
+
+mod bare;
+#[path = "../../tests/support/drip.rs"]
+mod drip;
+mod inputs;
+mod named;
+mod pacing;
+mod picture;
+mod run;
+#[allow(dead_code, reason = "shared with the tests, which use the rest")]
+#[path = "../../tests/support/servers.rs"]
+mod servers;
+mod speed;
+
+const SECTIONS: [(&str, fn()); 10] = [
+    ("pacing", pacing::steady),
+    ("stalls", pacing::after_stalls),
+    ("busy", pacing::with_busy_cores),
+    ("speed", speed::against_peers),
+    ("features", speed::features),
+    ("start-up", speed::start_up),
+    ("memory", speed::memory),
+    ("jobs", speed::jobs),
+    ("named", named::contention),
+    ("picture", picture::draw),
+];
+
+fn main() {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    if let [mode, rate, unit_length, files @ ..] = &words[..]
+        && mode == "bare"
+    {
+        return bare::pace(rate.parse().unwrap(), unit_length.parse().unwrap(), files);
+    }
+    // `cargo test --all-targets` runs this too, but without the flag.
+    if !words.iter().any(|word| word == "--bench") {
+        return;
+    }
+    for (name, section) in SECTIONS {
+        if words.len() == 1 || words.iter().any(|word| word == name) {
+            println!("\n## {name}");
+            section();
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Rate error, burst and CPU while the rate is the limit.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{hint, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::drip;
+use crate::inputs::Input;
+use crate::run::{Observed, heading, median, observe, output, row};
+
+const SECONDS: u64 = 3;
+const ROUNDS: usize = 3;
+
+#[derive(Clone, Copy)]
+enum Pace {
+    Lines(u64),
+    Bytes(u64),
+}
+
+use Pace::{Bytes, Lines};
+
+const PACES: [Pace; 10] = [
+    Lines(10),
+    Lines(100),
+    Lines(1_000),
+    Lines(10_000),
+    Lines(100_000),
+    Lines(1_000_000),
+    Bytes(300),
+    Bytes(100_000),
+    Bytes(10_000_000),
+    Bytes(500_000_000),
+];
+
+struct Trial {
+    name: String,
+    rate: f64,
+    unit_length: u64,
+    input: Input,
+    leaky: String,
+    pv: String,
+    bare: String,
+}
+
+impl Trial {
+    fn new(pace: Pace) -> Self {
+        let (rate, unit_length, suffix, flag) = match pace {
+            Lines(rate) => (rate, 8, "", "l"),
+            Bytes(rate) => (rate, 1, "B", ""),
+        };
+        let input = match pace {
+            Lines(_) => Input::short(rate * SECONDS + 1),
+            Bytes(_) => {
+                Input::of((0..rate * SECONDS / 100).map(|_| &[b'.'; 100][..]).chain([&b"."[..]]))
+            }
+        };
+        Self {
+            name: format!("{rate} {}/s", if unit_length == 1 { "B" } else { "lines" }),
+            rate: rate as f64,
+            unit_length,
+            input,
+            leaky: format!("leaky {rate}{suffix}/s"),
+            pv: format!("pv -q{flag} -L {rate}"),
+            bare: format!("\"$BARE\" bare {rate} {unit_length}"),
+        }
+    }
+
+    fn run(&self, tool: &str) -> Observed {
+        observe(&format!("exec {tool} {}", self.input), self.unit_length, |_| {})
+    }
+
+    fn rounds(&self, tool: &str) -> Vec<Observed> {
+        (0..ROUNDS).map(|_| self.run(tool)).collect()
+    }
+
+    fn error(&self, runs: &[Observed]) -> String {
+        let errors = runs.iter().map(|run| (drip::rate(&run.arrivals) / self.rate - 1.0).abs());
+        format!("{:.3}", 100.0 * median(errors))
+    }
+
+    fn burst(&self, runs: &[Observed]) -> String {
+        milliseconds(median(runs.iter().map(|run| drip::burst(&run.arrivals, self.rate))))
+    }
+}
+
+fn milliseconds(seconds: f64) -> String {
+    format!("{:.*}", if seconds < 0.01 { 2 } else { 0 }, seconds * 1000.0)
+}
+
+pub fn steady() {
+    heading(&[
+        "Rate",
+        "Error %: leaky",
+        "pv",
+        "bare",
+        "Burst ms: leaky",
+        "pv",
+        "bare",
+        "CPU ms: leaky",
+        "pv",
+        "bare",
+    ]);
+    for trial in PACES.into_iter().map(Trial::new) {
+        let runs = [&trial.leaky, &trial.pv, &trial.bare].map(|tool| trial.rounds(tool));
+        let errors = runs.iter().map(|runs| trial.error(runs));
+        let bursts = runs.iter().map(|runs| trial.burst(runs));
+        let cpu = runs
+            .iter()
+            .map(|runs| format!("{:.0}", 1000.0 * median(runs.iter().map(|run| run.cpu_seconds))));
+        row(&trial.name, errors.chain(bursts).chain(cpu));
+    }
+}
+
+pub fn after_stalls() {
+    heading(&[
+        "Rate",
+        "Burst ms after an idle producer: leaky",
+        "pv",
+        "after SIGSTOP: leaky",
+        "pv",
+    ]);
+    for trial in [Lines(10), Lines(1_000), Lines(1_000_000), Bytes(300), Bytes(500_000_000)]
+        .into_iter()
+        .map(Trial::new)
+    {
+        let input = &trial.input;
+        let idle =
+            |tool| observe(&format!("(sleep 2; cat {input}) | {tool}"), trial.unit_length, |_| {});
+        let stopped = |tool| {
+            observe(&format!("exec {tool} {input}"), trial.unit_length, |child| {
+                let pid = Pid::from_child(child);
+                thread::spawn(move || {
+                    for (after, signal) in [(500, Signal::STOP), (2000, Signal::CONT)] {
+                        thread::sleep(Duration::from_millis(after));
+                        kill_process(pid, signal).unwrap();
+                    }
+                });
+            })
+        };
+        let runs = [idle(&trial.leaky), idle(&trial.pv), stopped(&trial.leaky), stopped(&trial.pv)];
+        row(&trial.name, runs.map(|run| trial.burst(&[run])));
+    }
+}
+
+pub fn with_busy_cores() {
+    heading(&[
+        "Rate",
+        "Error %: leaky",
+        "bare",
+        "Burst ms by write times",
+        "as read: leaky",
+        "bare",
+    ]);
+    let trials =
+        [Lines(10), Lines(100), Lines(1_000), Lines(100_000), Lines(1_000_000)].map(Trial::new);
+    let finished = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                while !finished.load(Ordering::Relaxed) {
+                    hint::black_box(());
+                }
+            });
+        }
+        for trial in &trials {
+            let [leaky, bare] = [&trial.leaky, &trial.bare].map(|tool| trial.rounds(tool));
+            let stamps =
+                (0..ROUNDS).map(|_| output(&format!("{} -t {}", trial.leaky, trial.input)));
+            let written =
+                median(stamps.map(|stamps| drip::burst(&drip::stamped(&stamps), trial.rate)));
+            let errors = [trial.error(&leaky), trial.error(&bare)];
+            row(
+                &trial.name,
+                errors.into_iter().chain([
+                    milliseconds(written),
+                    trial.burst(&leaky),
+                    trial.burst(&bare),
+                ]),
+            );
+        }
+        finished.store(true, Ordering::Relaxed);
+    });
+}

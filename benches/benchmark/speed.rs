@@ -1,0 +1,159 @@
+//! Time and memory while the rate is never reached.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::inputs::Input;
+use crate::run::{LEAKY, heading, on_terminal, output, race, row, shell};
+
+const FEATURES: [(&str, &str); 11] = [
+    ("plain lines", "1e12/s"),
+    ("plain bytes", "1000GB/s"),
+    ("`--lines`, byte rate", "1000GB/s --lines"),
+    ("`-t`", "1e12/s -t"),
+    ("`-t=iso,wait`", "1e12/s -t=iso,wait"),
+    ("`--progress`", "1e12/s -p"),
+    ("`--name`", "1e12/s --name \"$BUCKET\""),
+    ("`--key-field`", "1e12/s --key-field 1"),
+    ("`--key-regex`", "1e12/s --key-regex '//([^/]+)'"),
+    ("flood, `drop-newest`", "1000/s -c 5 -q --overflow drop-newest"),
+    ("flood, `drop-oldest`", "1000/s -c 5 -q --overflow drop-oldest"),
+];
+
+type Maker = fn(u64) -> Input;
+
+/// A name, the usual number of lines, and how to make them.
+const SHAPES: [(&str, u64, Maker); 3] = [
+    ("8 B", 20_000_000, Input::short),
+    ("100 B", 5_000_000, Input::log),
+    ("1 MB", 500, Input::long),
+];
+
+fn from_file(tool: &str, input: &Input) -> Command {
+    shell(&format!("{tool} {input} | cat"))
+}
+
+fn from_pipe(tool: &str, input: &Input) -> Command {
+    shell(&format!("cat {input} | {tool} | cat"))
+}
+
+type Feed = fn(&str, &Input) -> Command;
+
+const FEEDS: [(&str, Feed); 2] = [("file", from_file), ("pipe", from_pipe)];
+
+fn seconds(time: &f64) -> String {
+    format!("{time:.3}")
+}
+
+pub fn against_peers() {
+    heading(&["Seconds", "leaky, lines", "`pv -l`", "leaky, bytes", "`pv -L`", "`cat`"]);
+    for (shape, lines, make) in SHAPES {
+        let input = make(lines);
+        for (source, feed) in FEEDS {
+            let tools =
+                ["leaky 1e12/s", "pv -ql -L 1000G", "leaky 1000GB/s", "pv -q -L 1000G", "cat"];
+            let times = race(7, tools.map(|tool| feed(tool, &input)));
+            row(&format!("{lines} lines of {shape}, {source}"), times.iter().map(seconds));
+        }
+    }
+    let input = Input::log(1_000_000);
+    heading(&["Seconds", "`leaky -t`", "`ts -s %.s`"]);
+    let times = race(3, ["leaky 1e12/s -t <", "ts -s %.s <"].map(|tool| from_file(tool, &input)));
+    row("1000000 lines of 100 B, file", times.iter().map(seconds));
+}
+
+pub fn features() {
+    let home = TempDir::new().unwrap();
+    for (times, rounds) in [(1, 5), (10, 1)] {
+        let (mut names, mut columns) = (vec![format!("Seconds, {times}x the input")], Vec::new());
+        for (shape, lines, make) in SHAPES {
+            let input = make(lines * times);
+            for (source, feed) in FEEDS {
+                names.push(format!("{shape}, {source}"));
+                let commands = FEATURES.map(|(_, options)| {
+                    let mut command = on_terminal(feed(&format!("leaky {options}"), &input));
+                    command.env("BUCKET", home.path().join("bucket"));
+                    command
+                });
+                columns.push(race(rounds, commands));
+            }
+        }
+        heading(&names.iter().map(String::as_str).collect::<Vec<_>>());
+        for (index, (name, _)) in FEATURES.iter().enumerate() {
+            row(
+                name,
+                columns
+                    .iter()
+                    .map(|times| format!("{:.2} ({:.1}x)", times[index], times[index] / times[0])),
+            );
+        }
+    }
+}
+
+pub fn start_up() {
+    let home = TempDir::new().unwrap();
+    std::fs::write(home.path().join("line"), "one line\n").unwrap();
+    let cat = output("command -v cat");
+    let commands = [
+        &[cat.trim(), "line"][..],
+        &[LEAKY, "10/s", "line"],
+        &[LEAKY, "wait", "1e9/s", "--name", "./bucket"],
+    ];
+    let commands = commands.map(|words| {
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).current_dir(&home).env_remove("LD_LIBRARY_PATH");
+        command
+    });
+    let times = race(1000, commands);
+    heading(&["", "`cat`, one line", "leaky, one line", "`leaky wait`, free file bucket"]);
+    row("ms", times.iter().map(|time| format!("{:.2} ({:.2}x)", time * 1000.0, time / times[0])));
+}
+
+/// The seconds and the peak memory of `command`, with its output going into `reader`.
+fn cost(command: &str, reader: &str) -> [String; 2] {
+    let report =
+        output(&format!("{{ env time -f '%e %M' {command} | {reader} >/dev/null; }} 2>&1"));
+    let (seconds, kib) = report.trim().split_once(' ').unwrap();
+    [seconds.into(), format!("{:.1}", kib.parse::<f64>().unwrap() / 1024.0)]
+}
+
+pub fn memory() {
+    heading(&["Run", "Seconds", "Peak MiB"]);
+    for (shape, lines, make) in SHAPES {
+        let input = make(lines);
+        let name = format!("{lines} lines of {shape}, reader 0.5 s late");
+        row(&name, cost(&format!("leaky 1e12/s {input}"), "(sleep 0.5; cat)"));
+    }
+    for options in ["1/h", "1/h --total 1e6/s", "100/s --max-memory 32MiB"] {
+        for keys in [200_000, 2_000_000] {
+            let input = Input::short(keys);
+            row(
+                &format!("{keys} keys at `{options}`"),
+                cost(&format!("leaky {options} --key-field 1 {input}"), "cat"),
+            );
+        }
+    }
+}
+
+pub fn jobs() {
+    let list = Input::short(2000);
+    heading(&["Seconds", "`leaky -j2`", "`xargs -n1 -P2`", "`parallel -j2`"]);
+    let tools = ["leaky 1e9/s -j2 -- true", "xargs -n1 -P2 true", "parallel --will-cite -j2 true"];
+    row(
+        "2,000 `true` jobs",
+        race(3, tools.map(|tool| shell(&format!("{tool} < {list}")))).iter().map(seconds),
+    );
+
+    heading(&["Run", "Seconds", "Peak MiB"]);
+    let (list, done) = (Input::log(1_000_000), Input::log(999_990));
+    row(
+        "resume a million 100 B lines, 10 to go",
+        cost(&format!("leaky 1e9/s --done {done} {list} -- true"), "cat"),
+    );
+    for size in ["1MB", "1GB"] {
+        let list = Input::of([size, "\n", size]);
+        let command = format!("leaky 1e9/s -j2 {list} -- head /dev/zero -c");
+        row(&format!("two jobs that print {size} each"), cost(&command, "cat"));
+    }
+}

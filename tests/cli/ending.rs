@@ -1,0 +1,82 @@
+use predicates::str::contains;
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+#[test]
+fn a_closed_stdout_ends_the_run_quietly_when_idle_or_asleep() {
+    for input in ["a\n", "a\nb\n"] {
+        let mut run = Sandbox::new().start("1/h");
+        run.feed(input).line();
+        let ended = run.close_stdout().finish();
+        assert!(ended.by(Signal::PIPE));
+        assert_eq!(ended.stderr, "");
+    }
+}
+
+#[test]
+fn a_signal_stops_the_run_and_accounts_for_what_was_waiting() {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+        let sandbox = Sandbox::new();
+        let mut run = sandbox.start("1/h -q --dropped lost");
+        run.feed("a\nb\nunfinished").line();
+        let ended = run.signal(signal).finish();
+        assert!(ended.by(signal) && ended.stderr.contains("2 lines unsent"), "{}", ended.stderr);
+        assert_eq!(sandbox.read("lost"), "b\nunfinished\n");
+    }
+}
+
+#[test]
+fn a_record_that_was_partly_written_is_saved_whole() {
+    for options in ["", "-t"] {
+        let (sandbox, long) = (Sandbox::new(), "x".repeat(2_000_000) + "\n");
+        let mut run = sandbox
+            .write("in", format!("a\n{long}"))
+            .start(&format!("100/s in --dropped lost --stats=json {options}"));
+        eventually(|| run.unread() > 1000);
+        let ended = run.signal(Signal::TERM).finish_unread();
+        assert_eq!(stats(&ended.stderr)["sent"], 1);
+        assert!(sandbox.read("lost") == long);
+    }
+}
+
+#[test]
+fn a_second_signal_gets_past_a_blocked_dropped_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", seq(0..500_000)).script("mkfifo lost").success();
+    let mut run = sandbox.start("1/h -c 1e6 in --dropped lost 3<>lost");
+    run.line();
+    eventually(|| {
+        run.signal(Signal::TERM);
+        pause(200);
+        run.has_ended()
+    });
+    assert!(run.finish().by(Signal::TERM));
+}
+
+#[test]
+fn a_signal_that_was_ignored_at_the_start_stays_ignored() {
+    let mut run = Sandbox::new().start_script("trap '' HUP; exec leaky 10/s");
+    run.feed(seq(1..=3)).end_input().line();
+    let ended = run.signal(Signal::HUP).finish();
+    assert!(ended.status.success() && ended.stdout == "2\n3\n");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_write_error_is_named() {
+    for arguments in ["5/s", "5/s -j2 -- echo"] {
+        leaky(&format!("{arguments} > /dev/full"), seq(1..=3))
+            .code(1)
+            .stderr(contains("No space left"));
+    }
+    leaky("5/s -c 0 -d --stats 2> /dev/full", seq(1..=3)).success().stdout("1\n");
+}
+
+#[test]
+fn a_file_size_limit_is_a_write_error() {
+    Sandbox::new()
+        .script("ulimit -f 1; seq 9999 | leaky 1e6/s > out")
+        .code(1)
+        .stderr(contains("too large"));
+}

@@ -1,0 +1,81 @@
+use predicates::prelude::*;
+use predicates::str::contains;
+
+use crate::drip::{self, stamped};
+use crate::harness::*;
+use crate::pacing::STAMP_ERROR;
+
+fn urls(hosts: u32, each: u32) -> String {
+    (0..hosts * each).map(|n| format!("https://host{}/{:02}\n", n / each, n % each)).collect()
+}
+
+fn of_host(output: &str, host: u32) -> String {
+    output.split_inclusive('\n').filter(|line| line.contains(&format!("host{host}/"))).collect()
+}
+
+#[test]
+fn hosts_run_side_by_side_each_at_its_own_rate() {
+    for (options, stamps_of) in [("", stdout as fn(&_) -> _), ("-j8 -- true", stderr)] {
+        let output = stamps_of(
+            &leaky(&format!("10/s --key-regex '//([^/]+)' -t {options}"), urls(4, 8)).success(),
+        );
+        for host in 0..4 {
+            let own = of_host(&output, host);
+            assert!(own.lines().map(|line| line.split_once('\t').unwrap().1).is_sorted());
+            assert!(
+                own.lines().count() == 8 && drip::burst(&stamped(&own), 10.0) < STAMP_ERROR,
+                "{output}"
+            );
+        }
+        assert!(output.find("host3/00") < output.find("host0/07"));
+    }
+}
+
+#[test]
+fn the_total_caps_all_keys_and_serves_them_in_turn() {
+    for shared in ["", "--name total"] {
+        let output = stdout(
+            &leaky(&format!("1e3/s --key-field 3 -F / --total 50/s -t {shared}"), urls(3, 5))
+                .success(),
+        );
+        assert!(drip::burst(&stamped(&output), 50.0) < STAMP_ERROR);
+        assert!(output.find("host2/00") < output.find("host0/02"), "{output}");
+    }
+}
+
+#[test]
+fn a_flooding_key_is_named_and_the_quiet_ones_lose_nothing() {
+    let input: String =
+        (0..19).map(|n| "\x1b[2Jnoisy x\n".repeat(500) + &format!("quiet{n} x\n")).collect();
+    let run = leaky("50/s -c 2 -d --key-field 1", input).success();
+    assert_eq!(stdout(&run).matches("quiet").count(), 19);
+    run.stderr(contains(r"most from '\u{1b}[2Jnoisy'").and(contains("quiet").not()));
+}
+
+#[test]
+fn line_endings_are_not_part_of_a_key_and_keyless_records_share_one() {
+    leaky("1/h -c 0 -dq --key-field 2", "1 a\r\n2 a\n3\n4\n5 b\n6 b").stdout("1 a\r\n3\n5 b\n");
+    leaky(r"1/h -c 0 -dq --key-field 1 -F '\t'", "\u{feff}a b\t1\na b\t2\na\t3\n")
+        .stdout("\u{feff}a b\t1\na\t3\n");
+}
+
+#[test]
+fn keys_work_with_byte_rates_and_with_fail() {
+    let run = leaky("1B/h -b 8B -c 0 -dq --key-field 1", "a 1\na 2\na 3\nb 1\n");
+    assert_eq!(sorted(&stdout(&run)), ["a 1", "a 2", "b 1"]);
+    leaky("50/s -c 1 --overflow fail --key-field 1", "a 1\nb 1\na 2\na 3\nb 2\n")
+        .code(3)
+        .stdout("a 1\nb 1\na 2\n");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn many_keys_pass_within_the_memory_bound() {
+    let sandbox = Sandbox::new();
+    let mut run = sandbox
+        .write("keys", seq(0..400_000))
+        .start("20/s --key-field 1 --max-memory 8MiB keys - > out");
+    eventually(|| sandbox.path("out").metadata().is_ok_and(|out| out.len() == 2_688_890));
+    assert!(run.figure("VmHWM", false) < (8 + 16) << 10);
+    assert!(run.end_input().finish().status.success());
+}

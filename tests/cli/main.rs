@@ -1,0 +1,19 @@
+//! Behaviour, through the real binary. Times are only checked to be not too early, or against
+//! limits that are many times what is needed.
+
+#[path = "../support/drip.rs"]
+mod drip;
+mod ending;
+mod harness;
+mod jobs;
+mod keys;
+mod named;
+mod nginx;
+mod overflow;
+mod pacing;
+mod records;
+mod reports;
+#[path = "../support/servers.rs"]
+mod servers;
+mod stress;
+mod usage;

@@ -1,0 +1,346 @@
+//! One suite for both stores, and then the faults that only one of them can have.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
+
+use predicates::prelude::*;
+use predicates::str::contains;
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::drip::{self, Departure, stamped};
+use crate::harness::*;
+use crate::servers::Server;
+
+struct Bucket {
+    sandbox: Sandbox,
+    name: String,
+    redis: Option<Server>,
+}
+
+const FILE: &str = ".local/state/leaky/quota";
+
+impl Bucket {
+    fn in_file() -> Self {
+        Self { sandbox: Sandbox::new(), name: "quota".into(), redis: None }
+    }
+
+    fn in_redis() -> Self {
+        let redis = Server::redis(&[]);
+        Self {
+            name: format!("redis://127.0.0.1:{}#quota", redis.port),
+            redis: Some(redis),
+            ..Self::in_file()
+        }
+    }
+
+    fn start(&self, arguments: &str, input: &str) -> Running {
+        let mut run = self.sandbox.start(&format!("--name {} {arguments}", self.name));
+        run.feed(input).end_input();
+        run
+    }
+
+    fn run(&self, arguments: &str, input: &str) -> assert_cmd::assert::Assert {
+        self.sandbox.run(&format!("--name {} {arguments}", self.name), input)
+    }
+
+    fn wait(&self, arguments: &str) -> assert_cmd::assert::Assert {
+        self.sandbox.run(&format!("wait {arguments} --name {}", self.name), "")
+    }
+
+    fn ctl(&self, order: &str) -> assert_cmd::assert::Assert {
+        self.sandbox.run(&format!("ctl {} {order}", self.name), "")
+    }
+
+    fn status(&self) -> Value {
+        serde_json::from_str(&stdout(&self.ctl("status --json").success())).unwrap()
+    }
+
+    fn overwrite(&self, content: &str) {
+        self.sandbox.write("content", content);
+        let script = match &self.redis {
+            Some(redis) => format!("redis-cli -p {} -x set leaky:quota < content", redis.port),
+            None => format!("mkdir -p $(dirname {FILE}); cat content > {FILE}"),
+        };
+        self.sandbox.script(&script).success();
+    }
+}
+
+/// Stamps are read after the store has answered, so on a busy machine they bunch a little.
+fn assert_paced(outputs: &[String], rate: f64) -> Vec<Departure> {
+    let mut merged = stamped(&outputs.concat());
+    merged.sort_by(|a, b| a.0.total_cmp(&b.0));
+    assert!(drip::burst(&merged, rate) < 0.15, "{merged:?}");
+    merged
+}
+
+macro_rules! for_both_stores {
+    ($($test:ident),* $(,)?) => {
+        mod file {
+            $(#[test] fn $test() { super::$test(&super::Bucket::in_file()) })*
+        }
+        #[cfg(feature = "redis")]
+        mod redis {
+            $(#[test] #[ignore = "needs redis-server"] fn $test() { super::$test(&super::Bucket::in_redis()) })*
+        }
+    };
+}
+
+for_both_stores!(
+    runs_share_one_rate_and_all_get_turns,
+    a_byte_rate_and_a_burst_are_shared,
+    wait_takes_one_turn_or_none,
+    an_interrupted_wait_costs_nothing,
+    ctl_reaches_a_run_that_is_asleep,
+    drops_go_by_the_shared_schedule,
+    a_killed_or_stopped_run_holds_nobody_up,
+    damaged_state_lets_nothing_pass_until_it_is_reset,
+    state_from_a_later_clock_neither_wedges_nor_bursts,
+    units_and_versions_do_not_mix,
+);
+
+fn runs_share_one_rate_and_all_get_turns(bucket: &Bucket) {
+    let mut runs = ["", "-d -c 99", "-- true"]
+        .map(|options| bucket.start(&format!("40/s -t=unix {options}"), &seq(0..20)));
+    let outputs = runs.each_mut().map(Running::finish).map(|ended| ended.stdout + &ended.stderr);
+    assert_eq!(assert_paced(&outputs, 40.0).len(), 60);
+    let spans = outputs.map(|output| stamped(&output)).map(|times| (times[0].0, times[19].0));
+    assert!(spans.iter().all(|(first, _)| spans.iter().all(|(_, last)| first < last)), "{spans:?}");
+}
+
+fn a_byte_rate_and_a_burst_are_shared(bucket: &Bucket) {
+    let (started, input) = (Instant::now(), seq(1000..3000));
+    let mut runs =
+        ["", "--lines"].map(|options| bucket.start(&format!("40kB/s -b 4kB {options}"), &input));
+    assert!(runs.iter_mut().all(|run| run.finish().stdout == input));
+    assert!(started.elapsed() >= Duration::from_millis(399));
+}
+
+fn wait_takes_one_turn_or_none(bucket: &Bucket) {
+    bucket.ctl("status").code(1).stderr(contains("never been used"));
+    bucket.ctl("pause").code(1);
+    let started = Instant::now();
+    for _ in 0..3 {
+        bucket.wait("10/s").success().stderr("");
+    }
+    assert!(started.elapsed() >= Duration::from_millis(200));
+    bucket.wait("1/h --timeout 1min").success();
+    bucket.wait("1/h --timeout 0").code(3);
+    bucket.wait("1/h --timeout 50min").code(3);
+    assert_eq!([&bucket.status()["turns"], &bucket.status()["waiting"]], [4, 0]);
+}
+
+fn an_interrupted_wait_costs_nothing(bucket: &Bucket) {
+    bucket.wait("1/h").success();
+    for signal in [Signal::INT, Signal::KILL] {
+        let mut wait = bucket.sandbox.start(&format!("wait 1/h --name {}", bucket.name));
+        eventually(|| bucket.status()["waiting"] == 1);
+        assert!(wait.signal(signal).finish().by(signal));
+        eventually(|| bucket.status()["waiting"] == 0);
+    }
+    assert!(bucket.status()["next_turn_s"].as_f64() <= Some(3600.0));
+}
+
+fn ctl_reaches_a_run_that_is_asleep(bucket: &Bucket) {
+    let mut run = bucket.start("1/h -t=unix --write-ahead", &seq(0..20));
+    let first = run.line();
+    bucket.ctl("pause").success();
+    bucket.ctl("rate 20/s").success();
+    bucket
+        .wait("1/h --timeout 1day")
+        .code(3)
+        .stderr(contains("paused").and(contains("set to 20/s")));
+    pause(400);
+    assert_eq!(run.unread(), 0);
+    bucket.ctl("resume").success();
+    assert_eq!(assert_paced(&[first, run.finish().stdout], 20.0).len(), 20);
+    bucket.ctl("reset").success();
+    bucket.wait("1/h --timeout 0").code(3).stderr(contains("set to").not());
+}
+
+fn drops_go_by_the_shared_schedule(bucket: &Bucket) {
+    bucket.run("1/h -b 3 -c 0 -dq", "a\nb\n").success().stdout("a\nb\n");
+    bucket.run("1/h -b 3 -c 0 -dq", "c\nd\n").success().stdout("c\n");
+    let mut run = bucket.sandbox.start(&format!("1/h -c 0 -d --name {}", bucket.name));
+    run.feed("e\n").await_message("dropped 1 line");
+    bucket.ctl("rate 100/s").success();
+    eventually(|| run.feed("f\n").unread() > 0);
+}
+
+fn a_killed_or_stopped_run_holds_nobody_up(bucket: &Bucket) {
+    let mut victims = Vec::new();
+    for (round, signal) in [Signal::KILL, Signal::STOP].repeat(3).into_iter().enumerate() {
+        let mut victim = bucket.start("1000/s --write-ahead", &seq(0..5000));
+        victim.line();
+        pause(round as u64 * 3);
+        victim.signal(signal);
+        victims.push(victim);
+        bucket.run("1000/s", &seq(0..20)).success().stdout(seq(0..20));
+    }
+}
+
+fn damaged_state_lets_nothing_pass_until_it_is_reset(bucket: &Bucket) {
+    for content in ["\u{1}garbage", r#"{"leaky":1,"clock":12"#] {
+        bucket.overwrite(content);
+        let mut run = bucket.start("100/s", "a\n");
+        run.await_message("damaged");
+        bucket.wait("100/s --timeout 0").code(1);
+        assert_eq!(run.unread(), 0);
+        bucket.ctl("reset").success();
+        assert_eq!(run.finish().stdout, "a\n");
+    }
+}
+
+fn state_from_a_later_clock_neither_wedges_nor_bursts(bucket: &Bucket) {
+    let (clock, next) = (4_000_000_000_000_000_000u64, 4_000_000_000_300_000_000u64);
+    bucket.overwrite(&format!(
+        r#"{{"leaky":1,"clock":{clock},"rate":null,"next":[{next},{next}],"last_turn":{clock},"owed":1,
+        "turns":1,"paused":false,"set_rate":null,"restart":null,"line":[[7,{next},1000]]}}"#
+    ));
+    let started = Instant::now();
+    bucket.run("10/s", &seq(0..3)).success().stdout(seq(0..3));
+    assert!(started.elapsed() >= Duration::from_millis(500));
+}
+
+fn units_and_versions_do_not_mix(bucket: &Bucket) {
+    bucket.wait("5/s").success();
+    bucket.run("1kB/s", "a").code(2).stdout("").stderr(contains("counts records"));
+    bucket.ctl("rate 1kB/s").code(2);
+    bucket.overwrite(r#"{"leaky":99}"#);
+    bucket.wait("5/s").code(1).stderr(contains("newer"));
+    bucket.ctl("reset").code(1);
+}
+
+#[test]
+fn the_default_file_is_private_and_needs_only_a_home() {
+    let bucket = Bucket::in_file();
+    bucket
+        .sandbox
+        .script("XDG_RUNTIME_DIR=/a XDG_STATE_HOME=/b TMPDIR=/c leaky wait 1/h --name quota")
+        .success();
+    bucket.wait("1/h --timeout 0").code(3);
+    assert_eq!(fs::metadata(bucket.sandbox.path(FILE)).unwrap().permissions().mode() & 0o077, 0);
+}
+
+#[test]
+fn a_lock_that_is_never_released_is_got_round() {
+    let bucket = Bucket::in_file();
+    bucket.wait("100/s").success();
+    let held = File::open(bucket.sandbox.path(FILE)).unwrap();
+    held.lock().unwrap();
+    let mut runs = [(); 3].map(|()| bucket.start("100/s", "a\n"));
+    assert!(runs.iter_mut().all(|run| run.finish().status.success()));
+    assert_eq!(bucket.status()["turns"], 4);
+}
+
+#[test]
+fn a_file_that_is_emptied_or_removed_midway_frees_no_turn() {
+    for damage in [": >", "rm"] {
+        let bucket = Bucket::in_file();
+        let mut run = bucket.start("1/h", "a\nb\n");
+        run.line();
+        bucket.sandbox.script(&format!("{damage} {FILE}")).success();
+        eventually(|| !bucket.sandbox.read(FILE).is_empty());
+        bucket.wait("1/h --timeout 0").code(3);
+        assert_eq!(run.unread(), 0);
+    }
+}
+
+#[test]
+fn a_file_that_is_not_a_bucket_is_left_alone() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("notes", "mine\n")
+        .run("ctl ./notes reset", "")
+        .code(1)
+        .stderr(contains("not a bucket"));
+    sandbox.run("wait 5/s --name /dev/null", "").code(1);
+    assert_eq!(sandbox.read("notes"), "mine\n");
+}
+
+#[cfg(feature = "redis")]
+mod redis_faults {
+    use rustix::process::{Pid, kill_process};
+
+    use super::*;
+
+    fn signal(bucket: &Bucket, signal: Signal) {
+        kill_process(Pid::from_child(&bucket.redis.as_ref().unwrap().process), signal).unwrap();
+    }
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn a_server_that_freezes_or_restarts_empty_only_delays() {
+        let mut bucket = Bucket::in_redis();
+        let mut runs = [(); 2].map(|()| bucket.start("20/s -t=unix --write-ahead", &seq(0..30)));
+        let mut outputs = runs.each_mut().map(Running::line).to_vec();
+        signal(&bucket, Signal::STOP);
+        runs[0].await_message("did not answer");
+        signal(&bucket, Signal::CONT);
+        runs[0].await_message("is back");
+        bucket.redis.as_mut().unwrap().stop();
+        runs[0].await_message("refused");
+        bucket.redis.as_mut().unwrap().start_again();
+        outputs.extend(runs.iter_mut().map(|run| run.finish().stdout));
+        assert_eq!(assert_paced(&outputs, 20.0).len(), 60);
+    }
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn a_signal_is_heard_while_the_server_is_frozen() {
+        let bucket = Bucket::in_redis();
+        let mut run = bucket.start("1/h", "a\nb\n");
+        run.line();
+        signal(&bucket, Signal::STOP);
+        pause(300);
+        assert!(run.signal(Signal::TERM).finish().stderr.contains("1 line unsent"));
+    }
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn a_server_that_stays_away_ends_the_run_with_all_records_counted() {
+        let mut bucket = Bucket::in_redis();
+        let mut run = bucket.start("1/h -c 9 --dropped lost", &seq(0..5));
+        run.line();
+        let started = Instant::now();
+        bucket.redis.as_mut().unwrap().stop();
+        let ended = run.finish();
+        assert!(started.elapsed() >= Duration::from_secs(30) && ended.status.code() == Some(1));
+        assert_eq!((ended.stdout, bucket.sandbox.read("lost")), (String::new(), seq(1..5)));
+    }
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn a_password_is_used_and_never_shown() {
+        let (redis, sandbox) = (Server::redis(&["--requirepass", "right-secret"]), Sandbox::new());
+        let wait = |variable: &str, credentials: &str| {
+            let url = format!("redis://{credentials}127.0.0.1:{}/2#q", redis.port);
+            sandbox
+                .script(&format!("LEAKY_REDIS_PASSWORD={variable} leaky wait 1e3/s --name {url}"))
+        };
+        wait("right-secret", "").success();
+        wait("", ":right-secret@").success();
+        for (variable, credentials) in [("wrong-secret", ""), ("", ":wrong-secret@"), ("", "")] {
+            wait(variable, credentials)
+                .code(1)
+                .stderr(contains("password").and(contains("secret").not()));
+        }
+    }
+
+    #[test]
+    #[ignore = "needs redis-server and openssl"]
+    fn tls_works_and_checks_the_certificate() {
+        let sandbox = Sandbox::new();
+        let make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        sandbox.script(make).success();
+        let [key, cert] = ["key", "cert"].map(|name| sandbox.path(name).display().to_string());
+        let files = ["--tls-key-file", &key, "--tls-cert-file", &cert, "--tls-auth-clients", "no"];
+        let redis = Server::redis(&[&["--port", "0", "--tls-port", "{port}"], &files[..]].concat());
+        let wait =
+            format!("leaky wait 1e3/s --timeout 1s --name rediss://127.0.0.1:{}#q", redis.port);
+        sandbox.script(&format!("SSL_CERT_FILE=cert {wait}")).success();
+        sandbox.script(&wait).code(1).stderr(contains("certificate"));
+    }
+}

@@ -1,0 +1,86 @@
+use std::fs;
+use std::path::Path;
+
+use predicates::prelude::*;
+use predicates::str::contains;
+
+use crate::harness::*;
+
+#[test]
+fn bad_usage_exits_2_with_the_value_and_an_example() {
+    for (arguments, named) in [
+        ("", "RATE"),
+        ("10k/s", "10k/s"),
+        ("-5/s", "negative"),
+        ("-0.5", "negative"),
+        ("5/s --drpo", "--drop"),
+        ("5/s -c 1M", "1M"),
+        ("5/s -b 0", "'0'"),
+        ("5/s -b 1kB", "--burst 1000B"),
+        ("5kB/s -b 7", "--burst 7"),
+        ("5/s -d --overflow fail", "--drop"),
+        ("5/s --overflow spill", "drop-oldest"),
+        ("5/s -0 --chunk 5", "--chunk"),
+        ("5/s --chunk 1GiB", "--max-memory"),
+        ("5/s -t=late", "late"),
+        ("5/s -j2", "COMMAND"),
+        ("5/s -j0 -- true", "'0'"),
+        ("5/s --", "command"),
+        ("5/s --key-field 0", "'0'"),
+        ("5/s --key-regex '(a'", "unclosed group"),
+        ("5/s -F,", "--key-field"),
+        ("5/s --total 9/s", "--key-field"),
+        ("5/s --key-field 1 --total 1kB/s", "1000B/s"),
+        ("5/s --key-field 1 --name x", "--total"),
+        ("5/s --name ''", "''"),
+        ("wait 5/s", "--name"),
+        ("wait 5kB/s --name x", "5000B/s"),
+        ("wait 5/s --name x --timeout 5", "5s"),
+        ("ctl x", "subcommand"),
+        ("ctl x rate 0", "zero"),
+    ] {
+        leaky(arguments, "").code(2).stdout("").stderr(contains(named).and(contains("Example: ")));
+    }
+}
+
+#[test]
+fn a_message_passes_on_no_control_character_and_no_password() {
+    for arguments in ["\"$(printf '\\033[2J')\"", "5/s \"$(printf 'no\\033[2J')\""] {
+        leaky(arguments, "").failure().stderr(contains("\x1b").not());
+    }
+    for url in [
+        "redis://:hunter2@127.0.0.1:x#a",
+        "redis://:hun#ter2@127.0.0.1",
+        "redis://u:hunter2@127.0.0.1",
+    ] {
+        for arguments in [
+            format!("5/s --name '{url}'"),
+            format!("'{url}'"),
+            format!("ctl x '{url}'"),
+            format!("5/s '{url}'"),
+        ] {
+            leaky(&arguments, "").failure().stderr(contains("ter2").not());
+        }
+    }
+}
+
+#[test]
+fn help_is_short_or_has_examples() {
+    leaky("-h", "").success().stdout(contains("--capacity").and(contains("Examples:").not()));
+    leaky("--help", "").success().stdout(contains("Examples:").and(contains("Exit status:")));
+}
+
+#[test]
+fn the_man_page_and_the_completions_are_current() {
+    for (what, path) in [
+        ("man", "man/leaky.1"),
+        ("bash", "completions/leaky.bash"),
+        ("zsh", "completions/_leaky"),
+        ("fish", "completions/leaky.fish"),
+    ] {
+        let committed =
+            fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap();
+        let generated = stdout(&leaky(&format!("--generate {what}"), "").success());
+        assert!(committed == generated, "stale; run `cargo run -- --generate {what} > {path}`");
+    }
+}

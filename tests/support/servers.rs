@@ -1,0 +1,98 @@
+//! Real servers and terminals, on loopback, for as long as the value lives.
+
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::fs::OFlags;
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+use tempfile::TempDir;
+
+pub struct Server {
+    pub port: u16,
+    pub process: Child,
+    command: Command,
+    _home: TempDir,
+}
+
+impl Server {
+    /// `{port}` in `options` stands for the port.
+    pub fn redis(options: &[&str]) -> Self {
+        Self::start(|port, home| {
+            let mut command = Command::new("redis-server");
+            command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+            command.args(options.iter().map(|option| option.replace("{port}", &port.to_string())));
+            command.current_dir(home);
+            command
+        })
+    }
+
+    /// Serves `/limited` under `limit_req`.
+    pub fn nginx(rate: &str, limit: &str) -> Self {
+        Self::start(|port, home| {
+            let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+            let temporary = temporary.map(|kind| format!("{kind}_temp_path {kind};")).concat();
+            let config = format!(
+                "daemon off; master_process off; pid nginx.pid; events {{}}
+                 http {{ access_log off; {temporary}
+                   limit_req_zone $server_port zone=all:1m rate={rate}; limit_req_status 429;
+                   server {{ listen 127.0.0.1:{port};
+                     location /limited {{ limit_req zone=all {limit}; empty_gif; }} }} }}"
+            );
+            fs::write(home.path().join("nginx.conf"), config).unwrap();
+            let mut command = Command::new("nginx");
+            command.arg("-p").arg(home.path()).args(["-c", "nginx.conf", "-e", "error.log"]);
+            command
+        })
+    }
+
+    pub fn stop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+
+    pub fn start_again(&mut self) {
+        self.process = launch(&mut self.command, self.port);
+    }
+
+    fn start(command: impl FnOnce(u16, &TempDir) -> Command) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let home = TempDir::new().unwrap();
+        let mut command = command(port, &home);
+        Self { port, process: launch(&mut command, port), command, _home: home }
+    }
+}
+
+fn launch(command: &mut Command, port: u16) -> Child {
+    let process = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn();
+    let process = process.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    let started = Instant::now();
+    while TcpStream::connect(("127.0.0.1", port)).is_err() {
+        assert!(started.elapsed() < Duration::from_secs(20), "{command:?} does not listen");
+        thread::sleep(Duration::from_millis(10));
+    }
+    process
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Returns the end that shows what is written, and the terminal to write to.
+pub fn terminal(columns: u16) -> (File, File) {
+    let screen = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+    rustix::io::fcntl_setfd(&screen, rustix::io::FdFlags::CLOEXEC).unwrap();
+    pty::grantpt(&screen).and_then(|()| pty::unlockpt(&screen)).unwrap();
+    tcsetwinsize(&screen, Winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
+        .unwrap();
+    let name = pty::ptsname(&screen, Vec::new()).unwrap().into_string().unwrap();
+    let terminal =
+        File::options().write(true).custom_flags(OFlags::NOCTTY.bits() as i32).open(name);
+    (screen.into(), terminal.unwrap())
+}
