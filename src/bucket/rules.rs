@@ -56,15 +56,14 @@ impl Rules {
         }
     }
 
-    /// How many bytes share a write, if records are like those in `sample` and keep coming.
+    /// How many bytes pass in a millisecond, if records are like those in `sample` and keep coming.
     pub fn flow(&self, sample: Size) -> u64 {
         let rate = self.output_rate();
-        match rate.quantum() {
-            quantum @ 2.. if sample.bytes >= READ_SIZE / 2 => {
-                (sample.bytes / sample.get(rate.unit())).saturating_mul(quantum)
-            }
-            _ => 0,
+        if rate.quantum() == 1 || sample.bytes < READ_SIZE / 2 {
+            return 0;
         }
+        (sample.bytes / sample.get(rate.unit()))
+            .saturating_mul(rate.amount_in(Duration::from_millis(1)))
     }
 
     /// Whether new input can make something due sooner than what is waiting already: a record

@@ -77,6 +77,8 @@ pub struct Throttle {
     pub write_ahead: bool,
 
     /// Print the man page or shell completions
+    ///
+    /// They go to stdout, for you to save where man or your shell looks for them.
     #[arg(long, value_name = "WHAT", exclusive = true, hide_short_help = true)]
     pub generate: Option<Document>,
 

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 /// The largest count or size that can be paced. It keeps every product within 128 bits.
 pub const MAX_AMOUNT: u64 = 1 << 48;
 
+/// Copying more takes so long that the reader of one write meets the next.
+const LARGEST_BYTE_QUANTUM: u64 = 256 << 10;
 const AMOUNT_BITS: u32 = 57;
 const PERIOD_BITS: u32 = 72;
 /// 10^12 a second.
@@ -85,7 +87,8 @@ impl Rate {
 
     /// How many units share a write: one up to 1,000 a second, and a millisecond's worth above.
     pub fn quantum(self) -> u64 {
-        (u128::from(self.amount) * 1_000_000).div_ceil(self.period_ns) as u64
+        let quantum = (u128::from(self.amount) * 1_000_000).div_ceil(self.period_ns) as u64;
+        if self.unit == Unit::Bytes { quantum.min(LARGEST_BYTE_QUANTUM) } else { quantum }
     }
 }
 

@@ -138,7 +138,7 @@ pub fn unread_in_pipe(fd: BorrowedFd) -> u64 {
 }
 
 /// A pipe that is too small for the flow puts both its ends to sleep every 64 KiB, at three times
-/// the cost of the copying. One that is larger than a write would hide unpaced records.
+/// the cost of the copying. One that is much larger would hide unpaced records.
 #[derive(Default)]
 pub struct PipeSize(u64);
 
