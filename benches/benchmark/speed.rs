@@ -58,8 +58,9 @@ pub fn against_peers() {
         }
     }
     let input = Input::log(1_000_000);
-    heading(&["Seconds", "`leaky -t`", "`ts -s %.s`"]);
-    let times = race(3, ["leaky 1e12/s -t <", "ts -s %.s <"].map(|tool| from_file(tool, &input)));
+    heading(&["Seconds", "`leaky -t`", "`ts`", "`ts -s %.s`"]);
+    let times =
+        race(3, ["leaky 1e12/s -t <", "ts <", "ts -s %.s <"].map(|tool| from_file(tool, &input)));
     row("1000000 lines of 100 B, file", times.iter().map(seconds));
 }
 

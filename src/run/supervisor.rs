@@ -40,9 +40,12 @@ pub struct Messenger {
 
 impl Messenger {
     pub fn send(&self, event: Event) {
+        // The end of the input can wait until the writer has ended too.
+        let is_news = !matches!(event, Event::IntakeEnded(Ok(())));
         // Nobody listens any more once the run has been wound up.
-        let _ = self.events.send(event);
-        self.bell.ring();
+        if self.events.send(event).is_ok() && is_news {
+            self.bell.ring();
+        }
     }
 }
 

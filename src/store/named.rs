@@ -106,7 +106,6 @@ impl Named {
             let demand = Demand { since: demand.since.rebased(asked_at, now), ..demand };
             (ledger.claim(id, pacer, demand, more, now), now)
         })?;
-        self.expected_at = Time::LONG_AGO;
         let ask_again_by = asked_at + LOOK_EVERY;
         Ok(match answer {
             None => Claim::Later { turn_at: None, ask_at: ask_again_by },
@@ -124,7 +123,6 @@ impl Named {
         let charged = std::mem::take(&mut self.charged);
         if cost != charged {
             self.correction = (self.correction.0 + charged, self.correction.1 + cost);
-            self.expected_at = Time::LONG_AGO;
             self.visit(|_, _, _| ())?;
         }
         Ok(())
@@ -157,7 +155,7 @@ impl Named {
         mut act: impl FnMut(&mut Ledger, &Pacer, Time) -> T,
     ) -> Result<Option<T>> {
         let asked_at = sys::now();
-        self.looked_at = asked_at;
+        (self.looked_at, self.expected_at) = (asked_at, Time::LONG_AGO);
         let visited = transact(&mut *self.store, |stored, now| {
             let restored =
                 || self.last_ledger.clone().map_or(Ledger::new(now), |ledger| ledger.restored(now));
