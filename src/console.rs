@@ -1,6 +1,7 @@
 //! Stderr, and the terminal that messages, records and the progress line may share.
 
 use std::ffi::OsStr;
+use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -37,6 +38,15 @@ impl Console {
 
     pub fn has_progress(&self) -> bool {
         self.screen.is_some()
+    }
+
+    /// The console with which writes to stdout have to take turns, if they have to.
+    pub fn beside_stdout(&self) -> Self {
+        if self.has_progress() && sys::stdout().is_terminal() {
+            self.clone()
+        } else {
+            Self::default()
+        }
     }
 
     pub fn notice(&self, message: &str) {
@@ -97,7 +107,7 @@ pub fn escaped(text: &[u8]) -> String {
     for chunk in text.utf8_chunks() {
         for character in chunk.valid().chars() {
             match character {
-                '"' | '\'' | '\\' => shown.push(character),
+                ' '..='~' => shown.push(character),
                 // This leaves combining accents alone, but only after a first character.
                 _ => shown.extend(format!(" {character}").escape_debug().skip(1)),
             }

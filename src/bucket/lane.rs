@@ -134,11 +134,6 @@ impl<Q: Queue> Lane<Q> {
         }
     }
 
-    /// Whether a blocking lane should take `record` yet.
-    pub fn has_room_for(&self, record: Size, capacity: Capacity) -> bool {
-        self.is_empty() || (self.level() + record).within(capacity.limit)
-    }
-
     /// Drops the longest-waiting records, but for the newest `keep`, until the rest fit.
     pub fn evict(&mut self, limit: Size, memory: u64, keep: u64, lost: &mut Vec<Batch>) {
         loop {

@@ -1,6 +1,6 @@
 //! The bucket: where records wait between the reader and the writer.
 //!
-//! [`State`] makes every decision. This file only adds the lock and the waiting.
+//! [`State`] makes every decision. This file only adds the lock, the clock and the waiting.
 //! The lock is never held across I/O, so the reader can admit and evict while the writer is blocked.
 
 mod batch;
@@ -14,6 +14,7 @@ mod queue;
 mod rules;
 mod size;
 mod state;
+mod waiting;
 
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub use self::size::{Allowance, Size};
 use self::state::State;
 pub use self::state::{Due, JobEnd, Next, Overflowed, Turn};
 use crate::pace::Time;
+use crate::sys;
 
 /// How long a record may lie unread in the output pipe before its reader counts as slow.
 pub const READER_GRACE: Duration = Duration::from_millis(10);
@@ -39,9 +41,16 @@ pub const READER_GRACE: Duration = Duration::from_millis(10);
 /// Fresh memory costs more than the copy into it, so read buffers go round.
 const SPARE_BUFFERS: usize = 32;
 
+/// Whether the reader may read on.
+pub enum Vacancy {
+    Free,
+    /// There is no memory for more of the record in hand, and the mode is not to wait for it.
+    NoMemory,
+    Stopped,
+}
+
 pub struct Bucket {
     rules: Rules,
-    clock: fn() -> Time,
     shared: Mutex<Shared>,
     reader_wakes: Condvar,
     writer_wakes: Condvar,
@@ -59,10 +68,9 @@ struct Shared {
 type Guard<'a> = MutexGuard<'a, Shared>;
 
 impl Bucket {
-    pub fn new(rules: Rules, clock: fn() -> Time) -> Self {
+    pub fn new(rules: Rules) -> Self {
         Self {
             rules,
-            clock,
             shared: Mutex::new(Shared {
                 state: State::new(rules),
                 stopped: false,
@@ -80,7 +88,7 @@ impl Bucket {
     }
 
     pub fn counts(&self) -> Counts {
-        self.lock().state.counts((self.clock)())
+        self.lock().state.counts(sys::now())
     }
 
     /// From now on nothing more leaves, and nobody waits.
@@ -94,9 +102,13 @@ impl Bucket {
         self.lock().state.is_in_turn()
     }
 
-    /// The final counts, and the records that were not sent.
-    pub fn close(&self) -> (Counts, Vec<Batch>) {
-        self.lock().state.close((self.clock)())
+    pub fn final_counts(&self) -> Counts {
+        self.lock().state.final_counts(sys::now())
+    }
+
+    /// Empties the bucket of the records that were read and not sent.
+    pub fn take_unsent(&self) -> Vec<Batch> {
+        self.lock().state.take_unsent()
     }
 
     pub fn buffer(&self) -> Vec<u8> {
@@ -142,24 +154,21 @@ impl Bucket {
 /// The reader's side.
 impl Bucket {
     /// Waits, if blocking, until there is room for more than the `unfinished` bytes in hand.
-    /// Returns whether there is. Records that are dropped to make it go to `lost`.
-    pub fn await_room(&self, unfinished: usize, lost: &mut Vec<Batch>) -> bool {
-        let (blocks, long) =
-            (self.rules.overflow == Overflow::Block, unfinished > self.rules.read_size());
-        if !blocks && !long {
-            return true;
-        }
+    /// Records that are dropped to make it go to `lost`.
+    pub fn await_room(&self, unfinished: usize, lost: &mut Vec<Batch>) -> Vacancy {
         let mut shared = self.lock();
-        loop {
-            let has_room = !long || shared.state.make_room(unfinished as u64, lost);
-            if !blocks {
-                return has_room;
-            } else if shared.stopped || (has_room && shared.state.wants_input(false)) {
-                return true;
+        while !shared.stopped {
+            let has_memory = unfinished <= self.rules.read_size()
+                || shared.state.make_room(unfinished as u64, lost);
+            if self.rules.overflow != Overflow::Block {
+                return if has_memory { Vacancy::Free } else { Vacancy::NoMemory };
+            } else if has_memory && shared.state.wants_input(false) {
+                return Vacancy::Free;
             }
             shared.reader_is_waiting = true;
             shared = self.reader_wakes.wait(shared).expect("a panic ends the process");
         }
+        Vacancy::Stopped
     }
 
     /// `tags` has one entry for each record if there are keys, and none if not.
@@ -202,7 +211,7 @@ impl Bucket {
         let mut shared = self.lock();
         let mut give_up_at = None;
         while !shared.stopped {
-            let now = (self.clock)();
+            let now = sys::now();
             let next = shared.state.next(now);
             // Sorting by key may have made room.
             if self.reader_can_resume(&mut shared) {
@@ -226,7 +235,7 @@ impl Bucket {
     /// Returns false if the bucket was stopped first.
     pub fn sleep_until(&self, time: Time) -> bool {
         let mut shared = self.lock();
-        while !shared.stopped && (self.clock)() < time {
+        while !shared.stopped && sys::now() < time {
             shared = self.writer_waits(shared, Some(time));
         }
         !shared.stopped
@@ -237,7 +246,7 @@ impl Bucket {
         let mut shared = self.lock();
         turn.size = Size::ZERO;
         if !shared.stopped {
-            shared.state.take(most, granted, (self.clock)(), turn);
+            shared.state.take(most, granted, sys::now(), turn);
         }
         self.unlock(shared, false);
         !turn.size.is_zero()
@@ -252,16 +261,16 @@ impl Bucket {
 
     pub fn end_job(&self, end: JobEnd) {
         let mut shared = self.lock();
-        shared.state.end_job(end, (self.clock)());
+        shared.state.end_job(end, sys::now());
         self.unlock(shared, true);
     }
 
     pub fn hold(&self) {
-        self.lock().state.hold((self.clock)());
+        self.lock().state.hold(sys::now());
     }
 
     pub fn release(&self) {
-        self.lock().state.release((self.clock)());
+        self.lock().state.release(sys::now());
     }
 
     pub fn follow(&self, seen: Sighting) {
@@ -269,7 +278,7 @@ impl Bucket {
     }
 
     fn writer_waits<'a>(&'a self, shared: Guard<'a>, until: Option<Time>) -> Guard<'a> {
-        let woken = match until.map(|time| time.since((self.clock)())) {
+        let woken = match until.map(|time| time.since(sys::now())) {
             None => self.writer_wakes.wait(shared).ok(),
             Some(Duration::ZERO) => {
                 drop(shared);

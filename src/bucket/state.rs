@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::gate::{Gate, Sighting};
-use super::keys::{Keys, Tag};
-use super::lane::{Capacity, Lane, Terms};
-use super::queue::Channel;
-use super::{Allowance, Batch, Counts, Fingerprint, Overflow, Rules, Scope, Size};
+use super::keys::Tag;
+use super::lane::{Capacity, Terms};
+use super::waiting::Waiting;
+use super::{Allowance, Batch, Counts, Fingerprint, Overflow, Rules, Size};
 use crate::pace::{Demand, Time};
 
 /// A reader that has had to stop resumes at this level, so that it is not woken for every write.
@@ -49,11 +49,6 @@ pub enum JobEnd {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Overflowed;
 
-enum Waiting {
-    Plain(Box<Lane<Channel>>),
-    Keyed(Box<Keys>),
-}
-
 pub struct State {
     rules: Rules,
     capacity: Capacity,
@@ -75,10 +70,7 @@ impl State {
     pub fn new(rules: Rules) -> Self {
         Self {
             capacity: rules.capacity(),
-            waiting: match rules.scope {
-                Scope::Everything => Waiting::Plain(Box::default()),
-                Scope::EachKey { .. } => Waiting::Keyed(Box::new(Keys::new(&rules))),
-            },
+            waiting: Waiting::new(&rules),
             gate: Gate::new(&rules),
             counts: Counts::default(),
             in_turn: Size::ZERO,
@@ -199,18 +191,10 @@ impl State {
     /// Fills `turn` with what may leave now: no more than `most`, nor than `granted` units.
     /// With keys that may be nothing. Unless it is, `finish_turn` must follow.
     pub fn take(&mut self, most: Allowance, granted: u64, now: Time, turn: &mut Turn) {
-        let since = match &self.waiting {
-            Waiting::Plain(lane) => lane.busy_since(now),
-            Waiting::Keyed(keys) => keys.busy_since(now),
-        };
+        let since = self.waiting.busy_since(now);
         let allowances = [self.gate.allowance(self.gate.units(since, now).min(granted)), most];
-        (turn.size, turn.key) = match &mut self.waiting {
-            Waiting::Plain(lane) => (lane.take(&allowances, &mut turn.parts), None),
-            Waiting::Keyed(keys) => {
-                (keys.take(&allowances, &self.gate, now, &mut turn.parts), keys.key_in_turn())
-            }
-        };
         turn.at = now;
+        self.waiting.take(&allowances, &self.gate, turn);
         self.note_level();
         if !turn.size.is_zero() {
             self.gate.start_turn(turn.size, since, now);
@@ -225,10 +209,7 @@ impl State {
         if sent == 0 && self.rules.job_slots.is_some() {
             self.gate.free_slot(turn.at);
         }
-        match &mut self.waiting {
-            Waiting::Plain(lane) => lane.finish_writing(),
-            Waiting::Keyed(keys) => keys.finish_turn(turn.at, late),
-        }
+        self.waiting.finish_turn(turn.at, late);
         (self.in_turn, self.in_turn_memory) = (Size::ZERO, 0);
         let mut finished = 0;
         for part in &mut turn.parts {
@@ -258,12 +239,7 @@ impl State {
             JobEnd::Failed => self.counts.failed += 1,
             JobEnd::Retry(record, key) => {
                 self.retries += 1;
-                match &mut self.waiting {
-                    Waiting::Plain(lane) => lane.retry(record, now),
-                    Waiting::Keyed(keys) => {
-                        keys.retry(record, key.expect("each job has a key"), now)
-                    }
-                }
+                self.waiting.retry(record, key, now);
             }
         }
     }
@@ -287,7 +263,7 @@ impl State {
     }
 
     pub fn has_waiting(&self) -> bool {
-        self.held() != self.in_turn
+        !self.waiting.size().is_zero()
     }
 
     pub fn is_in_turn(&self) -> bool {
@@ -311,18 +287,15 @@ impl State {
         }
     }
 
-    /// The final counts, and the records that were not sent.
-    pub fn close(&mut self, now: Time) -> (Counts, Vec<Batch>) {
-        let mut counts = self.counts(now);
-        counts.failed += self.retries;
-        let mut unsent = std::mem::take(&mut self.unwritten);
-        match &mut self.waiting {
-            Waiting::Plain(lane) => unsent.extend(lane.drain()),
-            Waiting::Keyed(keys) => unsent.extend(keys.drain()),
-        }
-        unsent.append(&mut self.refused);
-        unsent.retain(|batch| batch.tries == 0);
-        (counts, unsent)
+    /// At the end, a job that is still to be retried has failed.
+    pub fn final_counts(&self, now: Time) -> Counts {
+        Counts { failed: self.counts.failed + self.retries, ..self.counts(now) }
+    }
+
+    pub fn take_unsent(&mut self) -> Vec<Batch> {
+        let unsent =
+            self.unwritten.drain(..).chain(self.waiting.drain()).chain(self.refused.drain(..));
+        unsent.filter(|batch| batch.tries == 0).collect()
     }
 
     fn due(&self, demand: Demand, now: Time) -> Due {
@@ -339,19 +312,11 @@ impl State {
     }
 
     fn held(&self) -> Size {
-        self.in_turn
-            + match &self.waiting {
-                Waiting::Plain(lane) => lane.size(),
-                Waiting::Keyed(keys) => keys.size(),
-            }
+        self.in_turn + self.waiting.size()
     }
 
     fn memory(&self) -> u64 {
-        self.in_turn_memory
-            + match &self.waiting {
-                Waiting::Plain(lane) => lane.memory(),
-                Waiting::Keyed(keys) => keys.memory(),
-            }
+        self.in_turn_memory + self.waiting.memory()
     }
 
     fn note_level(&mut self) {

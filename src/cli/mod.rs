@@ -64,10 +64,12 @@ fn complaint(error: &clap::Error, words: &[OsString]) -> String {
         return format!("invalid value '{rate}': it cannot be negative");
     }
     let text = error.to_string();
-    let paragraphs = text.trim_start_matches("error: ").trim_end().split("\n\n");
-    let kept: Vec<_> = paragraphs
-        .filter(|text| !text.starts_with("Usage:") && !text.starts_with("For more"))
-        .collect();
+    let lines = text.trim_start_matches("error: ").lines();
+    let lines =
+        lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    // Here, what follows `--` is not a value but a command to run.
+    let kept: Vec<_> =
+        lines.filter(|line| !line.is_empty() && !line.contains("tip: to pass")).collect();
     kept.join("\n")
 }
 

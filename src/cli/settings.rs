@@ -3,8 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::ValueEnum;
 use memchr::memmem;
 use regex::bytes::Regex;
 
@@ -14,8 +16,9 @@ use super::{Invocation, shell, usage};
 use crate::bucket::{Framing, Overflow, Rules, Scope};
 use crate::console::{escaped, quoted_name};
 use crate::intake::{KeyRule, Source};
-use crate::outlet::{Command, JobSettings};
+use crate::outlet::{Command, JobSettings, Stamp};
 use crate::pace::{Pacer, Rate, Unit};
+use crate::report::StatsFormat;
 use crate::run::{Destination, Settings, WaitSettings};
 use crate::store::{Location, Order};
 
@@ -45,6 +48,7 @@ pub fn resolve(Cli { subcommand, throttle: args }: Cli) -> Result<Invocation> {
 }
 
 fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
+    refuse_value_as_file(&args)?;
     let key_rule = key_rule(&args)?;
     let overflow = overflow(&args)?;
     let has_jobs = !args.command.is_empty();
@@ -59,7 +63,7 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
         max_memory: args.max_memory,
         job_slots: has_jobs.then(|| args.jobs.unwrap_or(NonZeroUsize::MIN)),
     };
-    let source = |path: &std::path::PathBuf| {
+    let source = |path: &PathBuf| {
         if path.as_os_str() == "-" { Source::Stdin } else { Source::File(path.clone()) }
     };
     Ok(Settings {
@@ -78,6 +82,27 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
         progress: args.progress,
         quiet: args.quiet,
     })
+}
+
+/// The values of `-t` and `--stats` are optional, so without `=` they are taken for FILEs.
+fn refuse_value_as_file(args: &Throttle) -> Result<()> {
+    for word in args.files.iter().filter_map(|path| path.to_str()) {
+        let option = if !args.timestamp.is_empty()
+            && word.split(',').all(|kind| Stamp::from_str(kind, false).is_ok())
+        {
+            "--timestamp"
+        } else if args.stats.is_some() && StatsFormat::from_str(word, false).is_ok() {
+            "--stats"
+        } else {
+            continue;
+        };
+        if !Path::new(word).exists() {
+            return Err(usage(format!(
+                "there is no file '{word}'; for the option, write {option}={word}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn pacer(rate: Rate, burst: Option<Amount>) -> Result<Pacer> {

@@ -15,7 +15,7 @@ use indicatif::BinaryBytes;
 pub use self::input::{Input, Source};
 pub use self::job_list::JobList;
 pub use self::key::KeyRule;
-use crate::bucket::{Batch, Bucket, Fingerprint, Framing, Overflowed, Size, Tag};
+use crate::bucket::{Batch, Bucket, Fingerprint, Framing, Overflowed, Size, Tag, Vacancy};
 use crate::exit::Exit;
 use crate::report::Losses;
 use crate::sys;
@@ -74,14 +74,17 @@ impl Intake {
 
     fn read_all(&mut self) -> Result<()> {
         loop {
-            let has_room = self.bucket.await_room(self.buffer.len(), &mut self.lost);
+            let vacancy = self.bucket.await_room(self.buffer.len(), &mut self.lost);
             self.report_lost()?;
             let mut unfinished = self.buffer.len();
-            if !has_room {
-                self.drop_long_record()?;
-                unfinished = 0;
-            } else if self.read()? == 0 {
-                return self.offer(unfinished);
+            match vacancy {
+                Vacancy::Stopped => return Ok(()),
+                Vacancy::Free if self.read()? == 0 => return self.offer(unfinished),
+                Vacancy::Free => {}
+                Vacancy::NoMemory => {
+                    self.drop_long_record()?;
+                    unfinished = 0;
+                }
             }
             let fresh = &self.buffer[unfinished..];
             let first_end = self.framing.end_of_record(fresh, unfinished);
@@ -166,8 +169,11 @@ impl Intake {
             return Ok(());
         }
         if let Some(rule) = &mut self.key_rule {
-            let records = self.lost.iter().flat_map(Batch::records);
-            self.losses.blame(records.map(|record| rule.key(self.framing.text(record))));
+            // With keys, each batch that is lost is of one key.
+            self.losses.blame(self.lost.iter().filter_map(|batch| {
+                let first = batch.records().next()?;
+                Some((rule.key(self.framing.text(first)), batch.size().records))
+            }));
         }
         self.losses.announce();
         let saved = self.losses.save(&self.lost);

@@ -3,6 +3,7 @@
 mod hold;
 mod jobs;
 mod stamp;
+mod stamped;
 mod stream;
 
 use std::sync::Arc;

@@ -40,7 +40,12 @@ impl Stamper {
     }
 
     /// Calls `emit` with the columns and the bytes of each record of `parts`, which leave `now`.
-    pub fn stamp(&mut self, parts: &[Batch], now: Time, mut emit: impl FnMut(&[u8], &[u8])) {
+    pub fn stamp<'a>(
+        &mut self,
+        parts: &'a [Batch],
+        now: Time,
+        mut emit: impl FnMut(&[u8], &'a [u8]),
+    ) {
         self.wall_clock = SystemTime::now().max(SystemTime::UNIX_EPOCH);
         let mut formatted_for = None;
         for part in parts {

@@ -1,11 +1,12 @@
 //! Writes records to stdout.
 
-use std::io::{IoSlice, IsTerminal};
+use std::io::IoSlice;
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::hold::Hold;
+use super::stamped::{self, Stamped};
 use super::{Outlet, Stamper};
 use crate::bucket::{Allowance, Batch, Bucket, READER_GRACE, Size, Turn};
 use crate::console::Console;
@@ -15,19 +16,13 @@ use crate::sys::{self, Kind, PipeSize};
 
 /// As much as a pipe can be made to hold.
 const LARGEST_WRITE: u64 = 1 << 20;
-/// Stamped records are copied, and this much stays in the cache.
-const LARGEST_STAMPED_WRITE: Size = Size { records: 4096, bytes: 256 << 10 };
 
 pub struct Stream {
     bucket: Arc<Bucket>,
-    /// Has no progress line unless stdout is a terminal.
     terminal: Console,
     hold: Option<Hold>,
     pipe: PipeSize,
-    stamper: Option<Stamper>,
-    stamped: Vec<u8>,
-    /// Where each record ends in `stamped`.
-    ends: Vec<usize>,
+    stamped: Option<Stamped>,
 }
 
 impl Stream {
@@ -40,14 +35,11 @@ impl Stream {
         let rate = bucket.rules().output_rate();
         let is_pipe = matches!(Kind::of(sys::stdout()), Kind::Pipe { .. });
         let holds = is_pipe && !write_ahead && rate.unit() == Unit::Records && rate.quantum() == 1;
-        let shares_terminal = console.has_progress() && sys::stdout().is_terminal();
         Self {
-            terminal: if shares_terminal { console.clone() } else { Console::default() },
+            terminal: console.beside_stdout(),
             hold: holds.then(|| Hold::new(rate, console.clone())),
             pipe: PipeSize::default(),
-            stamper,
-            stamped: Vec::new(),
-            ends: Vec::new(),
+            stamped: stamper.map(Stamped::new),
             bucket,
         }
     }
@@ -55,8 +47,8 @@ impl Stream {
 
 impl Outlet for Stream {
     fn most(&self) -> Allowance {
-        Allowance::about(match self.stamper {
-            Some(_) => LARGEST_STAMPED_WRITE,
+        Allowance::about(match self.stamped {
+            Some(_) => stamped::LARGEST_TURN,
             None => Size::at_most(LARGEST_WRITE, Unit::Bytes),
         })
     }
@@ -66,7 +58,7 @@ impl Outlet for Stream {
             return Ok(false);
         }
         // A stamp says when its record left, so it must not be made before a write that blocks.
-        if self.stamper.is_some() && !sys::is_writable(sys::stdout(), READER_GRACE) {
+        if self.stamped.is_some() && !sys::is_writable(sys::stdout(), READER_GRACE) {
             self.bucket.hold();
             sys::await_writable(sys::stdout()).map_err(output_error)?;
             self.bucket.release();
@@ -77,27 +69,18 @@ impl Outlet for Stream {
 
     fn send(&mut self, turn: &Turn, sent: &mut u64) -> Result<()> {
         self.pipe.fit(sys::stdout(), self.bucket.rules().flow(turn.size));
-        let mut pieces: Vec<_> = match &mut self.stamper {
+        let mut pieces: Vec<_> = match &mut self.stamped {
             None => turn.parts.iter().map(|part| IoSlice::new(part.bytes())).collect(),
-            Some(stamper) => {
-                self.stamped.clear();
-                self.ends.clear();
-                stamper.stamp(&turn.parts, turn.at, |columns, record| {
-                    self.stamped.extend_from_slice(columns);
-                    self.stamped.extend_from_slice(record);
-                    self.ends.push(self.stamped.len());
-                });
-                vec![IoSlice::new(&self.stamped)]
-            }
+            Some(stamped) => stamped.pieces(turn),
         };
         let last = turn.parts.last().and_then(|part| part.bytes().last());
         let mut written = 0;
         let result = self
             .terminal
             .share(last, || sys::write_counted(sys::stdout(), &mut pieces, &mut written));
-        *sent = match self.stamper {
+        *sent = match &self.stamped {
             None => whole_records(&turn.parts, written as u64),
-            Some(_) => self.ends.partition_point(|&end| end <= written) as u64,
+            Some(stamped) => stamped.whole_records(written),
         };
         if let Some(hold) = &mut self.hold {
             hold.note_write(written as u64);

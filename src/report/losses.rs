@@ -78,10 +78,10 @@ impl Losses {
         self.write(|out| out.write_all(piece))
     }
 
-    /// Counts a dropped record against each of `keys`.
-    pub fn blame<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+    /// Counts so many dropped records against each key.
+    pub fn blame<'a>(&self, keys: impl Iterator<Item = (&'a [u8], u64)>) {
         let mut tallies = self.keys();
-        keys.for_each(|key| tallies.lately.add(&key[..key.len().min(LONGEST_KEY)], 1));
+        keys.for_each(|(key, count)| tallies.lately.add(&key[..key.len().min(LONGEST_KEY)], count));
     }
 
     /// Lets the main thread know that there are drops to report.

@@ -19,7 +19,7 @@ use crate::intake::{Input, Intake, JobList, KeyRule, Source};
 use crate::outlet::{DoneList, JobSettings, Jobs, Outlet, Pool, Stamp, Stamper, Stream, Writer};
 use crate::report::{Losses, Progress, Reporter, StatsFormat};
 use crate::store::{Location, Named};
-use crate::sys::{self, Crew, Signals};
+use crate::sys::{Crew, Signals};
 
 pub struct Settings {
     pub rules: Rules,
@@ -57,7 +57,7 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
         Destination::Stdout { .. } => (None, None),
     };
 
-    let bucket = Arc::new(Bucket::new(rules, sys::now));
+    let bucket = Arc::new(Bucket::new(rules));
     let mut named = name
         .zip(rules.overall_pacer())
         .map(|(name, pacer)| Named::new(name, pacer, console.clone()));
@@ -99,12 +99,11 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
     );
     let writer = Writer::new(bucket.clone(), outlet, named);
     let crew = start(intake, writer, bucket.clone(), supervisor.messenger());
-    Ok(supervisor.oversee(
-        &bucket,
-        &crew.context("cannot start a thread")?,
-        pool.as_deref(),
-        losses,
-    ))
+    let crew = crew.context("cannot start a thread")?;
+    let exit = supervisor.oversee(&bucket, &crew, pool.as_deref(), losses);
+    // Freeing millions of keys one by one would only delay the end.
+    std::mem::forget(bucket);
+    Ok(exit)
 }
 
 /// The list of what is done stays in memory, so the bucket gets that much less.

@@ -111,9 +111,9 @@ impl Supervisor {
         if let Some(pool) = pool {
             self.see_jobs_out(pool);
         }
-        let (counts, unsent) = bucket.close();
-        if losses.are_saved() && !unsent.is_empty() {
-            self.save(unsent, losses);
+        let counts = bucket.final_counts();
+        if losses.are_saved() && counts.unsent > 0 {
+            self.save(bucket.take_unsent(), losses);
         }
         self.report(&counts)
     }

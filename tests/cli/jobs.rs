@@ -33,6 +33,12 @@ fn a_list_gives_the_same_jobs_however_it_was_saved() {
 }
 
 #[test]
+fn blanks_around_a_record_are_kept_and_pointed_out_once() {
+    let run = leaky(&format!("1e3/s {SHOW}"), "a \n\tb\n").success().stdout("<a ><\tb>");
+    assert_eq!(stderr(&run).matches("blank").count(), 1);
+}
+
+#[test]
 fn a_list_that_cannot_be_used_is_refused_with_the_cause() {
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
         text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()

@@ -23,6 +23,8 @@ fn bad_usage_exits_2_with_the_value_and_an_example() {
         ("5/s -0 --chunk 5", "--chunk"),
         ("5/s --chunk 1GiB", "--max-memory"),
         ("5/s -t=late", "late"),
+        ("5/s -t iso,wait", "--timestamp=iso,wait"),
+        ("5/s --stats json", "--stats=json"),
         ("5/s -j2", "COMMAND"),
         ("5/s -j0 -- true", "'0'"),
         ("5/s --", "command"),

@@ -11,7 +11,7 @@ use crate::pace::{Demand, Time};
 /// About 0.1 ms of work, after which the writer looks at the clock again.
 const SORTED_AT_A_TIME: usize = 1024;
 
-/// The first unsorted record does not fit, and is still there.
+/// The first unsorted record does not fit. Under `Fail`, it may have been moved to `lost`.
 pub struct Full;
 
 impl Keys {
@@ -143,7 +143,7 @@ impl Keys {
         run
     }
 
-    /// Moves the first unsorted record to its lane, or to `lost`.
+    /// Moves the first unsorted records, which are of one key, to their lane or to `lost`.
     fn park(
         &mut self,
         overflow: Overflow,
@@ -151,28 +151,26 @@ impl Keys {
         now: Time,
         lost: &mut Vec<Batch>,
     ) -> Result<(), Full> {
-        let (tag, capacity) = (self.tags[0], self.capacity);
-        let size = Size::record(tag.length);
+        let tag = self.tags[0];
         let Some(slot) = self.slot_of(tag, now) else {
             if !overflow.drops() {
                 return Err(Full);
             }
-            lost.push(self.pop_record());
+            lost.push(self.pop(Size::record(tag.length)));
             return Ok(());
         };
-        let lane = self.table[slot].lane.as_deref();
-        let memory = self.memory_for(slot, size);
-        if overflow == Overflow::Block {
-            let fits_memory =
-                memory >= lane.map_or(0, |lane| lane.memory()) + size.bytes + BATCH_OVERHEAD;
-            if !fits_memory || lane.is_some_and(|lane| !lane.has_room_for(size, capacity)) {
-                return Err(Full);
-            }
-        }
+        let (first, run) = (Size::record(tag.length), self.leading_run());
+        let size = match overflow {
+            Overflow::Block if self.has_room_for(slot, run) => run,
+            Overflow::Block if self.has_room_for(slot, first) => first,
+            Overflow::Block => return Err(Full),
+            _ => run,
+        };
+        let memory = self.memory_for(slot, first);
         let at_once = self.at_once(slot, gate, now);
-        let terms = Terms { overflow, capacity, memory, at_once: &at_once };
-        let record = self.pop_record();
-        match self.add_to_lane(slot, now, |lane| lane.admit(record, terms, lost)) {
+        let terms = Terms { overflow, capacity: self.capacity, memory, at_once: &at_once };
+        let records = self.pop(size);
+        match self.add_to_lane(slot, now, |lane| lane.admit(records, terms, lost)) {
             None => Ok(()),
             Some(refused) => {
                 lost.push(refused);
@@ -181,10 +179,25 @@ impl Keys {
         }
     }
 
-    fn pop_record(&mut self) -> Batch {
-        let tag = self.tags.pop_front().expect("a record is unsorted");
-        let record = self.unsorted.pop(|_| Size::record(tag.length));
-        record.expect("each tag has its record").compacted()
+    /// The leading records of the first unsorted batch that have the same key.
+    fn leading_run(&self) -> Size {
+        let in_batch = self.unsorted.front().map_or(0, |batch| batch.size().records as usize);
+        let tags = self.tags.iter().take(in_batch.min(SORTED_AT_A_TIME));
+        tags.take_while(|tag| tag.key == self.tags[0].key).map(|tag| Size::record(tag.length)).sum()
+    }
+
+    fn pop(&mut self, size: Size) -> Batch {
+        self.tags.drain(..size.records as usize);
+        self.unsorted.pop(|_| size).expect("each tag has its record").compacted()
+    }
+
+    /// Whether a blocking lane can take `size` now. An empty one takes a record of any length.
+    fn has_room_for(&self, slot: Slot, size: Size) -> bool {
+        let lane = self.table[slot].lane.as_deref();
+        let (level, memory) = lane.map_or((Size::ZERO, 0), |lane| (lane.level(), lane.memory()));
+        let is_alone = size.records == 1 && self.has_nothing_parked(slot);
+        (is_alone || (level + size).within(self.capacity.limit))
+            && memory + size.bytes + BATCH_OVERHEAD <= self.memory_for(slot, size)
     }
 
     #[inline]
@@ -213,7 +226,7 @@ impl Keys {
             Some(lane) if !lane.is_empty() => {
                 lane.memory() + free.saturating_sub(self.memory_limit / 16)
             }
-            _ if free >= needed || self.parked.size.is_zero() => needed,
+            _ if free >= needed || self.parked.size.is_zero() => needed.max(free),
             _ => 0,
         }
     }

@@ -115,7 +115,7 @@ proptest! {
             run.read(*at, text);
         }
         run.run_until(run.now + stop_after);
-        let (counts, unsent) = run.state.close(run.now);
+        let (counts, unsent) = (run.state.final_counts(run.now), run.state.take_unsent());
         let (dropped, unsent) = (texts(&run.lost), texts(&unsent));
         prop_assert_eq!(
             [counts.read.records, counts.sent.records, counts.dropped.records, counts.unsent],

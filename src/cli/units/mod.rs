@@ -64,6 +64,12 @@ pub fn rate(text: &str) -> Result<Rate, String> {
 fn per(number: &Number, suffix: &str, period: &str) -> Result<Rate, String> {
     let scale =
         scale(suffix).map_err(|unclear| unclear.explain(number, suffix, &format!("/{period}")))?;
+    if period == "M" {
+        let amount = format!("{number}{suffix}");
+        return Err(format!(
+            "M could be a minute or a month; write {amount}/min or {amount}/month"
+        ));
+    }
     let counted =
         if period.starts_with(char::is_alphabetic) { format!("1{period}") } else { period.into() };
     let period = duration(&counted)?.as_nanos();
@@ -125,6 +131,12 @@ pub fn positive_amount(text: &str) -> Result<Amount, String> {
 
 /// A bare number is bytes.
 pub fn size(text: &str) -> Result<u64, String> {
+    let (number, suffix) = Number::split(text)?;
+    if let Err(Unclear::BarePrefix { letter, .. }) = scale(suffix) {
+        return Err(format!(
+            "{suffix} could count in 1000s or in 1024s; write {number}{letter}B or {number}{letter}iB"
+        ));
+    }
     positive_amount(text).map(|amount| amount.0)
 }
 

@@ -28,6 +28,7 @@ impl<'a> Number<'a> {
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         if mantissa.contains(',') {
             let (thousands, decimal) = (mantissa.replace(',', ""), mantissa.replace(',', "."));
+            let thousands = thousands.strip_prefix('0').unwrap_or(&thousands);
             return Err(format!(
                 "a comma could separate thousands or decimals; write {thousands} or {decimal}"
             ));

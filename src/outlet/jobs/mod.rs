@@ -6,10 +6,10 @@ mod pool;
 mod relay;
 
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{io, mem};
 
 use anyhow::{Context, Result};
 
@@ -18,9 +18,12 @@ pub use self::done::DoneList;
 pub use self::pool::Pool;
 use self::pool::{Job, Started};
 use super::{Outlet, Stamper};
-use crate::bucket::{Allowance, Batch, Turn};
-use crate::console::escaped;
+use crate::bucket::{Allowance, Batch, Framing, Turn};
+use crate::console::{escaped, quoted};
 use crate::sys;
+
+/// More than any system allows, so that there is no use in copying more of a record.
+const LONGEST_ARGUMENT: usize = 2 << 20;
 
 #[derive(Debug)]
 pub struct JobSettings {
@@ -34,17 +37,41 @@ pub struct Jobs {
     pool: Arc<Pool>,
     stamper: Option<Stamper>,
     no_input: File,
+    has_noted_blanks: bool,
 }
 
 impl Jobs {
     pub fn new(command: Command, pool: Arc<Pool>, stamper: Option<Stamper>) -> Result<Self> {
         let no_input = File::open("/dev/null").context("cannot open /dev/null")?;
-        Ok(Self { command, pool, stamper, no_input })
+        Ok(Self { command, pool, stamper, no_input, has_noted_blanks: false })
+    }
+
+    fn announce(&mut self, turn: &Turn, framing: Framing, text: &[u8]) {
+        let console = self.pool.console();
+        // A space at the end of a line is unseen, but may as well be part of a file's name.
+        if framing == Framing::Lines
+            && text.trim_ascii() != text
+            && !mem::replace(&mut self.has_noted_blanks, true)
+        {
+            console.notice(&format!(
+                "{} starts or ends with a blank, which stays in the argument, in all such lines",
+                quoted(text)
+            ));
+        }
+        if let Some(stamper) = &mut self.stamper {
+            stamper.stamp(&turn.parts, turn.at, |columns, _| {
+                console.write(&[columns, escaped(text).as_bytes(), b"\n"].concat());
+            });
+        }
     }
 
     /// The inner error is why this record, unlike others, cannot be run.
-    fn start(&self, record: &Batch) -> Result<Result<Started, String>> {
-        let text = record.framing.text(record.bytes());
+    fn start(&self, text: &[u8]) -> Result<Result<Started, String>> {
+        let too_long =
+            || Ok(Err(format!("at {} bytes, it is too long for an argument", text.len())));
+        if text.len() > LONGEST_ARGUMENT {
+            return too_long();
+        }
         let Some(arguments) = self.command.arguments_for(text) else {
             return Ok(Err("it has a NUL byte, which an argument cannot hold".into()));
         };
@@ -54,9 +81,7 @@ impl Jobs {
         let streams = [self.no_input.as_fd(), stdout, self.pool.stderr()];
         match sys::spawn(self.command.program(), &arguments, streams) {
             Ok(child) => Ok(Ok(Started { child, output })),
-            Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
-                Ok(Err(format!("at {} bytes, it is too long for an argument", text.len())))
-            }
+            Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => too_long(),
             Err(error) => Err(self.command.cannot_start(error)),
         }
     }
@@ -74,16 +99,12 @@ impl Outlet for Jobs {
 
     fn send(&mut self, turn: &Turn, sent: &mut u64) -> Result<()> {
         let record = &turn.parts[0];
+        let kept = &record.bytes()[..record.bytes().len().min(LONGEST_ARGUMENT)];
         self.pool.hire_if_needed()?;
-        if let Some(stamper) = &mut self.stamper {
-            stamper.stamp(&turn.parts, turn.at, |columns, line| {
-                let text = escaped(record.framing.text(line));
-                self.pool.console().write(&[columns, text.as_bytes(), b"\n"].concat());
-            });
-        }
-        let started = self.start(record)?;
+        self.announce(turn, record.framing, record.framing.text(kept));
+        let started = self.start(record.framing.text(record.bytes()))?;
         *sent = 1;
-        let mut copy = Batch::new(record.bytes().to_vec(), record.framing, record.arrived);
+        let mut copy = Batch::new(kept.to_vec(), record.framing, record.arrived);
         copy.tries = record.tries + 1;
         self.pool.attend(Job { record: copy, key: turn.key, started });
         Ok(())

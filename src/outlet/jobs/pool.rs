@@ -1,6 +1,6 @@
 //! Sees running jobs to their end. Each has a thread, which collects its output and status.
 
-use std::io::{IsTerminal, PipeReader, Read, Seek, Write};
+use std::io::{PipeReader, Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -50,7 +50,7 @@ pub struct Pool {
     crew: Crew,
     roster: Mutex<Roster>,
     queue: (Sender<Job>, Receiver<Job>),
-    /// Held while a job's output is written. Has no progress line unless stdout is a terminal.
+    /// Held while a job's output is written.
     stdout: Mutex<Console>,
     captures_output: bool,
     relay: Option<Relay>,
@@ -65,15 +65,15 @@ impl Pool {
         on_failure: impl Fn(anyhow::Error) + Send + Sync + 'static,
     ) -> Result<Self> {
         let crew = Crew::default();
-        let shares_terminal = console.has_progress() && sys::stdout().is_terminal();
+        let beside_stdout = console.beside_stdout();
         Ok(Self {
             relay: console
                 .has_progress()
                 .then(|| Relay::start(console.clone(), &crew))
                 .transpose()?,
-            stdout: Mutex::new(if shares_terminal { console.clone() } else { Console::default() }),
-            captures_output: shares_terminal
+            captures_output: beside_stdout.has_progress()
                 || bucket.rules().job_slots.is_some_and(|slots| slots.get() > 1),
+            stdout: Mutex::new(beside_stdout),
             on_failure: Box::new(on_failure),
             roster: Mutex::default(),
             queue: crossbeam_channel::unbounded(),
