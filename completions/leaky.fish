@@ -24,43 +24,43 @@ function __fish_leaky_using_subcommand
     contains -- $cmd[1] $argv
 end
 
-complete -c leaky -n "__fish_leaky_needs_command" -s b -l burst -d 'Let this much leave at once after quiet time' -r
-complete -c leaky -n "__fish_leaky_needs_command" -l name -d 'Share the rate with all runs of this name' -r
-complete -c leaky -n "__fish_leaky_needs_command" -l generate -d 'Print the man page or shell completions' -r -f -a "man\t''
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s b -l burst -d 'Let this much leave at once after quiet time' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l name -d 'Share the rate with all runs of this name' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l generate -d 'Print the man page or shell completions' -r -f -a "man\t''
 bash\t''
 zsh\t''
 fish\t''"
-complete -c leaky -n "__fish_leaky_needs_command" -l chunk -d 'Records are chunks of this size' -r
-complete -c leaky -n "__fish_leaky_needs_command" -s c -l capacity -d 'How much may wait: 500, 4MiB or 2s' -r
-complete -c leaky -n "__fish_leaky_needs_command" -l overflow -d 'block (default), drop-newest, drop-oldest or fail' -r -f -a "block\t''
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l chunk -d 'Records are chunks of this size' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s c -l capacity -d 'How much may wait: 500, 4MiB or 2s' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l overflow -d 'block (default), drop-newest, drop-oldest or fail' -r -f -a "block\t''
 drop-newest\t''
 drop-oldest\t''
 fail\t''"
-complete -c leaky -n "__fish_leaky_needs_command" -l dropped -d 'Append records that were read and not sent' -r -F
-complete -c leaky -n "__fish_leaky_needs_command" -l max-memory -d 'Bound on all that is held' -r
-complete -c leaky -n "__fish_leaky_needs_command" -l key-field -d 'A bucket for each value of field N' -r
-complete -c leaky -n "__fish_leaky_needs_command" -s F -l field-separator -d 'Split fields on this; \\t is a tab' -r
-complete -c leaky -n "__fish_leaky_needs_command" -l key-regex -d 'A bucket for each match of RE' -r
-complete -c leaky -n "__fish_leaky_needs_command" -l total -d 'Cap all keys together' -r
-complete -c leaky -n "__fish_leaky_needs_command" -s j -l jobs -d 'How many jobs run at once [default: 1]' -r
-complete -c leaky -n "__fish_leaky_needs_command" -s I -l replace -d 'The marker to use in place of {}' -r
-complete -c leaky -n "__fish_leaky_needs_command" -l retries -d 'Start a failed job again, up to N times' -r
-complete -c leaky -n "__fish_leaky_needs_command" -l done -d 'List jobs that succeed, and skip those listed' -r -F
-complete -c leaky -n "__fish_leaky_needs_command" -s t -l timestamp -d 'Put the time before each record' -r -f -a "elapsed\t'Seconds since the first record left'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l dropped -d 'Append records that were read and not sent' -r -F
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l max-memory -d 'Bound on all that is held' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-field -d 'A bucket for each value of field N' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s F -l field-separator -d 'Split fields on this; \\t is a tab' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-regex -d 'A bucket for each match of RE' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l total -d 'Cap all keys together' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s j -l jobs -d 'How many jobs run at once [default: 1]' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s I -l replace -d 'The marker to use in place of {}' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l retries -d 'Start a failed job again, up to N times' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l done -d 'List jobs that succeed, and skip those listed' -r -F
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s t -l timestamp -d 'Put the time before each record' -r -f -a "elapsed\t'Seconds since the first record left'
 delta\t'Seconds since the previous record left'
 wait\t'Seconds since the record was read'
 iso\t'The UTC date and time, as in 2027-01-02T09:00:00.500012Z'
 unix\t'Seconds since 1970'"
-complete -c leaky -n "__fish_leaky_needs_command" -l stats -d 'Print a summary on stderr at the end' -r -f -a "text\t''
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l stats -d 'Print a summary on stderr at the end' -r -f -a "text\t''
 json\t''"
-complete -c leaky -n "__fish_leaky_needs_command" -l write-ahead -d 'Do not wait for a slow reader'
-complete -c leaky -n "__fish_leaky_needs_command" -s 0 -l null -d 'Records end in NUL'
-complete -c leaky -n "__fish_leaky_needs_command" -l lines -d 'Keep lines whole under a byte rate'
-complete -c leaky -n "__fish_leaky_needs_command" -s d -l drop -d 'Short for --overflow drop-newest'
-complete -c leaky -n "__fish_leaky_needs_command" -s p -l progress -d 'Show progress, if stderr is a terminal'
-complete -c leaky -n "__fish_leaky_needs_command" -s q -l quiet -d 'Turn notices off, but not errors'
-complete -c leaky -n "__fish_leaky_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c leaky -n "__fish_leaky_needs_command" -s V -l version -d 'Print version'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l write-ahead -d 'Do not wait for a slow reader'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s 0 -l null -d 'Records end in NUL'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l lines -d 'Keep lines whole under a byte rate'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s d -l drop -d 'Short for --overflow drop-newest'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s p -l progress -d 'Show progress, if stderr is a terminal'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s q -l quiet -d 'Turn notices off, but not errors'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s V -l version -d 'Print version'
 complete -c leaky -n "__fish_leaky_needs_command" -a "wait" -d 'Take one turn from a named bucket'
 complete -c leaky -n "__fish_leaky_needs_command" -a "ctl" -d 'Steer a named bucket'
 complete -c leaky -n "__fish_leaky_using_subcommand wait" -l name -d 'The bucket: a word, a path or a Redis URL' -r

@@ -14,6 +14,7 @@ mod queue;
 mod rules;
 mod size;
 mod state;
+mod turn;
 mod waiting;
 
 use std::sync::{Condvar, Mutex, MutexGuard};
@@ -30,8 +31,9 @@ pub use self::keys::Tag;
 pub use self::lane::Overflow;
 pub use self::rules::{Room, Rules, Scope};
 pub use self::size::{Allowance, Size};
+pub use self::state::Overflowed;
 use self::state::State;
-pub use self::state::{Due, JobEnd, Next, Overflowed, Turn};
+pub use self::turn::{Due, JobEnd, Next, Turn};
 use crate::pace::Time;
 use crate::sys;
 

@@ -6,44 +6,11 @@ use super::gate::{Gate, Sighting};
 use super::keys::Tag;
 use super::lane::{Capacity, Terms};
 use super::waiting::Waiting;
-use super::{Allowance, Batch, Counts, Fingerprint, Overflow, Rules, Size};
+use super::{Allowance, Batch, Counts, Due, JobEnd, Next, Overflow, Rules, Size, Turn};
 use crate::pace::{Demand, Time};
 
 /// A reader that has had to stop resumes at this level, so that it is not woken for every write.
 const RESUME_AT_PERCENT: u64 = 75;
-
-/// What the writer should do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    Send(Due),
-    /// Until that time, or until something changes.
-    Wait(Option<Time>),
-    Finish,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Due {
-    /// What this process's own schedule lets go now.
-    pub demand: Demand,
-    /// Whether it will want the next turn as well.
-    pub more: bool,
-}
-
-/// Records on their way out.
-#[derive(Debug, Default)]
-pub struct Turn {
-    pub at: Time,
-    pub parts: Vec<Batch>,
-    pub size: Size,
-    /// For a job, what its retry has to wait for.
-    pub key: Option<Fingerprint>,
-}
-
-pub enum JobEnd {
-    Succeeded,
-    Failed,
-    Retry(Batch, Option<Fingerprint>),
-}
 
 /// The bucket had no room, and the overflow mode is `Fail`.
 #[derive(Debug, PartialEq, Eq)]

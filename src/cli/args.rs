@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
-use super::manual::{Document, LONG_NOTES, SHORT_NOTES, USAGE};
+use super::notes::{LONG_NOTES, SHORT_NOTES, USAGE};
 use super::units::{self, Amount};
 use crate::bucket::Room;
 use crate::outlet::Stamp;
@@ -211,6 +211,14 @@ pub enum OverflowMode {
     DropNewest,
     DropOldest,
     Fail,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Document {
+    Man,
+    Bash,
+    Zsh,
+    Fish,
 }
 
 #[derive(Subcommand)]

@@ -1,7 +1,9 @@
 //! The command line: from words to checked settings.
 
 mod args;
+mod completions;
 mod manual;
+mod notes;
 mod settings;
 mod shell;
 mod units;

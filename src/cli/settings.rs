@@ -10,9 +10,9 @@ use clap::ValueEnum;
 use memchr::memmem;
 use regex::bytes::Regex;
 
-use super::args::{Action, Cli, OverflowMode, Shared, Throttle};
+use super::args::{Action, Cli, Document, OverflowMode, Shared, Throttle};
 use super::units::Amount;
-use super::{Invocation, shell, usage};
+use super::{Invocation, completions, manual, shell, usage};
 use crate::bucket::{Framing, Overflow, Rules, Scope};
 use crate::console::{escaped, quoted_name};
 use crate::intake::{KeyRule, Source};
@@ -40,7 +40,7 @@ pub fn resolve(Cli { subcommand, throttle: args }: Cli) -> Result<Invocation> {
         (Some(Shared::Ctl { name, action }), ..) => {
             Invocation::Control(location(&name)?, order(action))
         }
-        (None, Some(document), _) => Invocation::Print(document.render()),
+        (None, Some(document), _) => Invocation::Print(render(document)),
         (None, None, rate) => {
             Invocation::Throttle(Box::new(settings(rate.expect("clap requires it"), args)?))
         }
@@ -217,6 +217,15 @@ fn refuse_record_as_code(command: &[OsString], marker: &[u8]) -> Result<()> {
 
 fn location(name: &OsStr) -> Result<Location> {
     Location::parse(name).map_err(usage)
+}
+
+fn render(document: Document) -> String {
+    match document {
+        Document::Man => manual::man_page(),
+        Document::Bash => completions::bash(),
+        Document::Zsh => completions::zsh(),
+        Document::Fish => completions::fish(),
+    }
 }
 
 fn order(action: Action) -> Order {

@@ -1,5 +1,6 @@
 //! Behaviour, through the real binary. Times are only checked to be not too early, or against
 //! limits that are many times what is needed.
+#![cfg_attr(not(all(feature = "redis", target_os = "linux")), allow(unused))]
 
 #[path = "../support/drip.rs"]
 mod drip;
