@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::drip::{self, Departure};
 use crate::inputs::Input;
-use crate::run::{heading, output, row, shell};
+use crate::run::{heading, output, race, row, shell};
 use crate::servers::Server;
 
 /// Left out of the figures, while the processes are starting.
@@ -49,26 +49,26 @@ pub fn contention() {
         }
     }
 
-    heading(&[
-        "Store",
-        "Most job starts a second, 3 processes",
-        "ms until `ctl rate` reaches a run asleep at 1/h",
-    ]);
+    heading(&["Store", "Most lines/s: 3 processes", "32", "Job starts/s", "`ctl rate` delay, ms"]);
+    let list = Input::short(2000);
     for (store, prefix) in &stores {
-        let list = Input::short(2000);
-        let run = format!("leaky 1e9/s -j2 --name '{prefix}jobs' {list} -- true");
-        let started = now();
-        output(&format!("{run} & {run} & {run}; wait"));
-        let starts = 6000.0 / (now() - started);
+        let unlimited = format!("leaky 1e12/s --name '{prefix}unlimited'");
+        let lines = [3, 32].map(|processes| {
+            let rate = together(&format!("{unlimited} {input} {input} {input}"), processes) * 3e7;
+            format!("{:.0} million", rate / 1e6)
+        });
+        let starts = together(&format!("{unlimited} -j2 {list} -- true"), 3) * 2000.0;
         let delays = (0..10).map(|round| steering_delay(&format!("'{prefix}steer{round}'"), round));
-        row(
-            store,
-            [
-                format!("{starts:.0}"),
-                format!("{:.0}, worst of 10", 1000.0 * delays.fold(0.0, f64::max)),
-            ],
-        );
+        let others =
+            [starts, 1000.0 * delays.fold(0.0, f64::max)].map(|figure| format!("{figure:.0}"));
+        row(store, lines.into_iter().chain(others));
     }
+}
+
+/// How many runs of `command` finish in a second, with so many at once.
+fn together(command: &str, processes: u32) -> f64 {
+    let script = format!("for _ in $(seq {processes}); do {command} & done; wait");
+    f64::from(processes) / race(3, [shell(&script)])[0]
 }
 
 fn now() -> f64 {

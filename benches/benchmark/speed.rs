@@ -66,7 +66,7 @@ pub fn against_peers() {
 
 pub fn features() {
     let home = TempDir::new().unwrap();
-    for (times, rounds) in [(1, 5), (10, 1)] {
+    for (times, rounds) in [(1, 5), (10, 3)] {
         let (mut names, mut columns) = (vec![format!("Seconds, {times}x the input")], Vec::new());
         for (shape, lines, make) in SHAPES {
             let input = make(lines * times);

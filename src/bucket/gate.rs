@@ -3,11 +3,8 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use super::{Allowance, Rules, Size};
+use super::{Allowance, READER_GRACE, Rules, Size};
 use crate::pace::{Demand, Pacer, STALL, Schedule, Time};
-
-/// A write that is later than this was blocked; below it, lateness is the scheduler's.
-const BLOCKED: Duration = Duration::from_millis(1);
 
 /// A named bucket as it was last seen, on this process's clock.
 #[derive(Clone, Copy, Debug)]
@@ -104,7 +101,8 @@ impl Gate {
 
     pub fn finish_turn(&mut self, late: Duration) {
         self.turn_started = None;
-        if late > BLOCKED && self.job_slots.is_none() {
+        // Less than this may as well be the scheduler's doing.
+        if late > READER_GRACE && self.job_slots.is_none() {
             self.held += late;
         }
         if let Some(pacer) = &self.pacer {

@@ -30,13 +30,13 @@ pub struct Capacity {
 
 /// The terms on which records enter a lane.
 #[derive(Clone, Copy)]
-pub struct Terms<'a> {
+pub struct Terms {
     pub overflow: Overflow,
     pub capacity: Capacity,
     /// The memory that the lane may use in all.
     pub memory: u64,
-    /// What could leave at this moment.
-    pub at_once: &'a [Allowance],
+    /// What could leave at this moment, by the lane's own rate and by the gate.
+    pub at_once: [Allowance; 2],
 }
 
 #[derive(Default)]
@@ -99,38 +99,31 @@ impl<Q: Queue> Lane<Q> {
         lost: &mut Vec<Batch>,
     ) -> Option<Batch> {
         self.since = self.busy_since(batch.arrived);
+        let Terms { overflow, capacity, memory, .. } = terms;
+        // With no room at all there is nothing older to drop.
+        let evicts = overflow == Overflow::DropOldest && !capacity.limit.is_zero() && memory > 0;
         loop {
-            let at_once =
-                if self.waiting.is_empty() { terms.at_once } else { &[Allowance::NOTHING] };
-            let memory = self.memory_left(terms);
-            let prompt =
-                batch.allowed(at_once, self.express()).min(batch.allowed(&[memory], Size::ZERO));
+            let prompt = batch.allowed(&self.at_once(terms), Size::ZERO);
             batch = move_front(batch, prompt, |part| self.express.push(part))?;
-
-            match terms.overflow {
-                Overflow::Block => self.waiting.push(batch),
-                Overflow::DropOldest if !terms.capacity.limit.is_zero() && terms.memory > 0 => {
-                    self.waiting.push(batch);
-                    self.evict(terms.capacity.limit, terms.memory, 1, lost);
+            if overflow == Overflow::Block || evicts {
+                self.waiting.push(batch);
+                if evicts {
+                    self.evict(capacity.limit, memory, 1, lost);
                 }
-                _ => {
-                    let fitting = batch.allowed(&self.room(terms), Size::ZERO);
-                    batch = move_front(batch, fitting, |part| self.waiting.push(part))?;
-                    if terms.overflow == Overflow::Fail {
-                        return Some(batch);
-                    }
-                    // Where bytes are what is short, a later and shorter record may still fit.
-                    let mut longest = Allowance::longest_under(&self.room(terms), Size::ZERO);
-                    if self.waiting.is_empty() {
-                        let prompt = Allowance::longest_under(at_once, self.express());
-                        longest = longest.max(prompt.min(self.memory_left(terms).longest()));
-                    }
-                    let unfit = batch.longer_than(longest);
-                    batch = move_front(batch, unfit, |part| lost.push(part))?;
-                    continue;
-                }
+                return None;
             }
-            return None;
+
+            let fitting = batch.allowed(&self.room(terms), Size::ZERO);
+            batch = move_front(batch, fitting, |part| self.waiting.push(part))?;
+            if overflow == Overflow::Fail {
+                return Some(batch);
+            }
+
+            // Where bytes are what is short, a later and shorter record may still get in.
+            let longest = |allowances: &[_]| Allowance::longest_under(allowances, Size::ZERO);
+            let unfit =
+                batch.longer_than(longest(&self.room(terms)).max(longest(&self.at_once(terms))));
+            batch = move_front(batch, unfit, |part| lost.push(part))?;
         }
     }
 
@@ -179,6 +172,15 @@ impl<Q: Queue> Lane<Q> {
 
     pub fn drain(&mut self) -> impl Iterator<Item = Batch> {
         self.express.drain().chain(self.waiting.drain())
+    }
+
+    /// How much more could leave without waiting.
+    fn at_once(&self, terms: Terms) -> [Allowance; 3] {
+        if !self.waiting.is_empty() {
+            return [Allowance::NOTHING; 3];
+        }
+        let [own, overall] = terms.at_once.map(|allowance| allowance.after(self.express()));
+        [own, overall, self.memory_left(terms)]
     }
 
     fn room(&self, terms: Terms) -> [Allowance; 2] {

@@ -66,6 +66,15 @@ impl Rules {
             .saturating_mul(rate.amount_in(Duration::from_millis(1)))
     }
 
+    /// The same for the input, which a reader that drops takes as fast as it comes.
+    pub fn inflow(&self, sample: Size) -> u64 {
+        if self.overflow.drops() && sample.bytes >= READ_SIZE / 2 {
+            u64::MAX
+        } else {
+            self.flow(sample)
+        }
+    }
+
     /// Whether new input can make something due sooner than what is waiting already: a record
     /// of another key, or a shorter one that evicts the first and needs less of the burst.
     pub(super) fn input_can_move_deadline(&self) -> bool {

@@ -90,7 +90,7 @@ impl State {
                     overflow,
                     capacity: self.capacity,
                     memory: self.rules.memory().saturating_sub(self.in_turn_memory),
-                    at_once: &[self.gate.at_once(lane.busy_since(now), now)],
+                    at_once: [Allowance::UNLIMITED, self.gate.at_once(lane.busy_since(now), now)],
                 };
                 self.refused.extend(lane.admit(batch, terms, lost));
             }

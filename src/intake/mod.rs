@@ -135,7 +135,7 @@ impl Intake {
             return Ok(());
         }
         let batch = Batch::new(bytes, self.framing, arrived);
-        self.input.fit_pipe(self.bucket.rules().flow(batch.size()));
+        self.input.fit_pipe(self.bucket.rules().inflow(batch.size()));
         if let Some(rule) = &mut self.key_rule {
             self.tags.clear();
             self.tags.extend(batch.records().map(|record| Tag {

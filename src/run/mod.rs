@@ -40,87 +40,71 @@ pub enum Destination {
 }
 
 pub fn throttle(settings: Settings) -> Result<Exit> {
-    let Settings { mut rules, sources, key_rule, destination, name, stamps, dropped, .. } =
-        settings;
+    let Settings { mut rules, sources, destination, .. } = settings;
     let mut files = Files::inspect(&sources)?;
-    let (progress, bar) =
-        settings.progress.then(|| Progress::new(files.input_length())).flatten().unzip();
-    let console = Console::new(settings.quiet, bar);
-
-    let dropped =
-        dropped.as_deref().map(|path| anyhow::Ok((files.append_to("--dropped", path)?, path)));
-    let dropped = dropped.transpose()?;
-    let (done, job_list) = match &destination {
-        Destination::Jobs(jobs) => {
-            open_job_list(jobs, &mut files, &mut rules).map(|(done, list)| (done, Some(list)))?
-        }
-        Destination::Stdout { .. } => (None, None),
+    let dropped = match &settings.dropped {
+        Some(path) => Some((files.append_to("--dropped", path)?, path.as_path())),
+        None => None,
     };
-
+    let (done, job_list) = open_job_list(&destination, &mut files, &mut rules)?;
+    let progress = settings.progress.then(|| Progress::new(files.input_length()));
+    let (progress, bar) = progress.flatten().unzip();
+    let console = Console::new(settings.quiet, bar);
     let bucket = Arc::new(Bucket::new(rules));
-    let mut named = name
-        .zip(rules.overall_pacer())
-        .map(|(name, pacer)| Named::new(name, pacer, console.clone()));
-    if let Some(named) = &mut named {
-        // What is admitted depends on it, from the first record on.
-        named.refresh()?;
-        bucket.follow(named.sighting());
-    }
+    let named = settings.name.map(|name| join(name, &bucket, &console)).transpose()?;
 
+    // Up to here nothing has been read, so a signal could simply kill us.
     let signals = Signals::catch().context("cannot set up signal handling")?;
     let losses = Arc::new(Losses::new(dropped, rules.framing, signals.bell())?);
     let reporter =
         Reporter::new(bucket.clone(), losses.clone(), console.clone(), progress, settings.stats);
     let supervisor = Supervisor::new(signals, reporter);
-    let stamper = Stamper::new(stamps);
+
+    let stamper = Stamper::new(settings.stamps);
     let (outlet, pool): (Box<dyn Outlet>, _) = match destination {
         Destination::Stdout { write_ahead } => {
             (Box::new(Stream::new(bucket.clone(), &console, stamper, write_ahead)), None)
         }
-        Destination::Jobs(jobs) => {
+        Destination::Jobs(JobSettings { command, retries, .. }) => {
             let messenger = supervisor.messenger();
             let on_failure = move |error| messenger.send(Event::OutletEnded(Err(error)));
-            let pool = Arc::new(Pool::new(
-                bucket.clone(),
-                console.clone(),
-                jobs.retries,
-                done,
-                on_failure,
-            )?);
-            (Box::new(Jobs::new(jobs.command, pool.clone(), stamper)?), Some(pool))
+            let pool = Arc::new(Pool::new(bucket.clone(), console, retries, done, on_failure)?);
+            (Box::new(Jobs::new(command, pool.clone(), stamper)?), Some(pool))
         }
     };
-    let intake = Intake::new(
-        bucket.clone(),
-        Input::new(sources, &rules),
-        key_rule,
-        job_list,
-        losses.clone(),
-    );
+    let input = Input::new(sources, &rules);
+    let intake = Intake::new(bucket.clone(), input, settings.key_rule, job_list, losses.clone());
     let writer = Writer::new(bucket.clone(), outlet, named);
     let crew = start(intake, writer, bucket.clone(), supervisor.messenger());
     let crew = crew.context("cannot start a thread")?;
+
     let exit = supervisor.oversee(&bucket, &crew, pool.as_deref(), losses);
     // Freeing millions of keys one by one would only delay the end.
     std::mem::forget(bucket);
     Ok(exit)
 }
 
+/// Looks at the named bucket now, as what is admitted depends on it from the first record on.
+fn join(name: Location, bucket: &Bucket, console: &Console) -> Result<Named> {
+    let pacer = bucket.rules().overall_pacer().expect("keys with a name have a total");
+    let mut named = Named::new(name, pacer, console.clone());
+    named.refresh()?;
+    bucket.follow(named.sighting());
+    Ok(named)
+}
+
 /// The list of what is done stays in memory, so the bucket gets that much less.
 fn open_job_list(
-    jobs: &JobSettings,
+    destination: &Destination,
     files: &mut Files,
     rules: &mut Rules,
-) -> Result<(Option<DoneList>, JobList)> {
-    let Some(path) = &jobs.done else { return Ok((None, JobList::new(Vec::new()))) };
-    let (done, entries) = DoneList::open(
-        files.append_to("--done", path)?,
-        path,
-        rules.framing,
-        rules.max_memory / 2,
-    )?;
+) -> Result<(Option<DoneList>, Option<JobList>)> {
+    let Destination::Jobs(jobs) = destination else { return Ok((None, None)) };
+    let Some(path) = &jobs.done else { return Ok((None, Some(JobList::new(Vec::new())))) };
+    let file = files.append_to("--done", path)?;
+    let (done, entries) = DoneList::open(file, path, rules.framing, rules.max_memory / 2)?;
     rules.max_memory = rules.max_memory.saturating_sub(size_of_val(&entries[..]) as u64).max(1);
-    Ok((Some(done), JobList::new(entries)))
+    Ok((Some(done), Some(JobList::new(entries))))
 }
 
 /// The writer comes first: if either thread cannot be started, nothing has been read yet.

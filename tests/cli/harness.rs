@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -12,6 +12,8 @@ use std::{env, fs};
 use assert_cmd::assert::Assert;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
+use signal_hook::consts::{SIGHUP, SIGINT};
+use signal_hook::flag::register_conditional_default;
 use tempfile::TempDir;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_leaky");
@@ -23,6 +25,13 @@ pub struct Sandbox(Arc<TempDir>);
 
 impl Sandbox {
     pub fn new() -> Self {
+        // A background job ignores these, and so would leaky. What we catch, a child does not.
+        static HEARD: Once = Once::new();
+        HEARD.call_once(|| {
+            for signal in [SIGINT, SIGHUP] {
+                register_conditional_default(signal, Arc::new(true.into())).unwrap();
+            }
+        });
         Self(TempDir::new().unwrap().into())
     }
 

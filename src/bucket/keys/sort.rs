@@ -168,7 +168,7 @@ impl Keys {
         };
         let memory = self.memory_for(slot, first);
         let at_once = self.at_once(slot, gate, now);
-        let terms = Terms { overflow, capacity: self.capacity, memory, at_once: &at_once };
+        let terms = Terms { overflow, capacity: self.capacity, memory, at_once };
         let records = self.pop(size);
         match self.add_to_lane(slot, now, |lane| lane.admit(records, terms, lost)) {
             None => Ok(()),

@@ -132,8 +132,9 @@ proptest! {
     fn the_result_depends_neither_on_the_reads_nor_on_when_the_writer_looks(
         rules in any_rules(), reads in arbitrary::reads(), lines_per_read in 1..8usize, eager in any::<bool>(),
     ) {
-        // A short record that an eviction makes due can be taken, or be evicted by the next read.
-        let eager = eager && !rules.input_can_move_deadline();
+        // Evicting by the byte can bring a write forward, which then races with the next read.
+        let by_the_byte = rules.capacity().limit.bytes < u64::MAX || rules.input_can_move_deadline();
+        let eager = eager && !(rules.overflow == Overflow::DropOldest && by_the_byte);
         let (mut whole, mut split) = (Run::new(rules), Run::new(rules));
         for (at, text) in &reads {
             whole.read(*at, text);

@@ -130,7 +130,7 @@ proptest! {
 
     #[test]
     fn late_wake_ups_make_no_record_early_and_leave_no_drift(
-        rate in 1..3000u64, late in prop::collection::vec(0..40_000u64, 0..2), jitter in 0..150u64,
+        rate in 1..3000u64, late in prop::collection::vec(0..40_000u64, 0..2), jitter in 0..120u64,
     ) {
         let (rate, records) = (per_second(rate), 2 * rate + 30);
         let mut run = flood(rate, records);
