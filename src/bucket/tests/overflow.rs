@@ -132,9 +132,9 @@ proptest! {
     fn the_result_depends_neither_on_the_reads_nor_on_when_the_writer_looks(
         rules in any_rules(), reads in arbitrary::reads(), lines_per_read in 1..8usize, eager in any::<bool>(),
     ) {
-        // Evicting by the byte can bring a write forward, which then races with the next read.
-        let by_the_byte = rules.capacity().limit.bytes < u64::MAX || rules.input_can_move_deadline();
-        let eager = eager && !(rules.overflow == Overflow::DropOldest && by_the_byte);
+        // Room comes free with a write. Where the moment of that depends on what is waiting, it
+        // races with the next read: in shared writes, and when evicting changes the first record.
+        let eager = eager && rules.pacer.rate().quantum() == 1 && !rules.input_can_move_deadline();
         let (mut whole, mut split) = (Run::new(rules), Run::new(rules));
         for (at, text) in &reads {
             whole.read(*at, text);
