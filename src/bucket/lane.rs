@@ -77,6 +77,11 @@ impl<Q: Queue> Lane<Q> {
         if self.is_empty() { now } else { self.since }
     }
 
+    /// Counts the records as having been ready all along.
+    pub fn backdate(&mut self) {
+        self.since = Time::LONG_AGO;
+    }
+
     pub fn first(&self) -> Option<Size> {
         let front = self.express.front().or(self.waiting.front())?;
         Some(front.record_after(Size::ZERO))

@@ -37,6 +37,8 @@ pub struct Rules {
     pub max_memory: u64,
     /// How many jobs may run at once, if records start jobs.
     pub job_slots: Option<NonZeroUsize>,
+    /// Whether the input is regular files, whose records are all there from the start.
+    pub input_is_complete: bool,
 }
 
 impl Rules {

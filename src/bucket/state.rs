@@ -93,6 +93,10 @@ impl State {
                     at_once: [Allowance::UNLIMITED, self.gate.at_once(lane.busy_since(now), now)],
                 };
                 self.refused.extend(lane.admit(batch, terms, lost));
+                if self.rules.input_is_complete && overflow == Overflow::Block {
+                    // If the bucket ran empty, the reader was late, and that is made up for.
+                    lane.backdate();
+                }
             }
             Waiting::Keyed(keys) => {
                 if keys.offer(batch, tags, overflow, &self.gate, lost).is_err() {

@@ -62,6 +62,7 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
         room: args.capacity,
         max_memory: args.max_memory,
         job_slots: has_jobs.then(|| args.jobs.unwrap_or(NonZeroUsize::MIN)),
+        input_is_complete: false,
     };
     let source = |path: &PathBuf| {
         if path.as_os_str() == "-" { Source::Stdin } else { Source::File(path.clone()) }

@@ -42,6 +42,7 @@ pub enum Destination {
 pub fn throttle(settings: Settings) -> Result<Exit> {
     let Settings { mut rules, sources, destination, .. } = settings;
     let mut files = Files::inspect(&sources)?;
+    rules.input_is_complete = files.input_length().is_some();
     let dropped = match &settings.dropped {
         Some(path) => Some((files.append_to("--dropped", path)?, path.as_path())),
         None => None,
@@ -75,8 +76,7 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
     let input = Input::new(sources, &rules);
     let intake = Intake::new(bucket.clone(), input, settings.key_rule, job_list, losses.clone());
     let writer = Writer::new(bucket.clone(), outlet, named);
-    let crew = start(intake, writer, bucket.clone(), supervisor.messenger());
-    let crew = crew.context("cannot start a thread")?;
+    let crew = start(intake, writer, bucket.clone(), supervisor.messenger())?;
 
     let exit = supervisor.oversee(&bucket, &crew, pool.as_deref(), losses);
     // Freeing millions of keys one by one would only delay the end.
@@ -107,18 +107,21 @@ fn open_job_list(
     Ok((Some(done), Some(JobList::new(entries))))
 }
 
-/// The writer comes first: if either thread cannot be started, nothing has been read yet.
 fn start(
     intake: Intake,
     writer: Writer,
     bucket: Arc<Bucket>,
     messenger: Messenger,
-) -> std::io::Result<Crew> {
-    let (crew, from_writer) = (Crew::default(), messenger.clone());
-    crew.spawn(move || from_writer.send(Event::OutletEnded(writer.run())))?;
-    crew.spawn(move || {
-        messenger.send(Event::IntakeEnded(intake.run()));
+) -> Result<Crew> {
+    let (crew, from_reader, from_writer) = (Crew::default(), messenger.clone(), messenger.clone());
+    let read = move || {
+        from_reader.send(Event::IntakeEnded(intake.run()));
         bucket.end_input();
-    })?;
+    };
+    crew.spawn(read).context("cannot start a thread")?;
+    // By now something may have been read, so the run has to be wound up in order.
+    if let Err(error) = crew.spawn(move || from_writer.send(Event::OutletEnded(writer.run()))) {
+        messenger.send(Event::OutletEnded(Err(error).context("cannot start a thread")));
+    }
     Ok(crew)
 }

@@ -15,6 +15,8 @@ pub(super) const START: &[u8] = b"{\"leaky\":";
 const PLACE_LASTS: Duration = Duration::from_millis(1500);
 /// How long a turn is kept for the first in line. After twice that, the third may take it too.
 const TURN_KEPT: Duration = Duration::from_millis(20);
+/// However little a turn costs, taking it is a visit to the store. Asking sooner only hinders that.
+const QUICKEST_TURN: Duration = Duration::from_micros(150);
 /// As many as fit in a file store. Any more join when places fall free.
 const LONGEST_LINE: usize = 64;
 
@@ -198,8 +200,11 @@ impl Ledger {
             now,
         );
         let turn_at = pacer.deadline(self.schedule_for(me, pacer, demand.since, now), demand, now);
-        let ask_at =
-            if may_go { turn_at } else { turn_at.min(unclaimed_at).max(now + TURN_KEPT / 200) };
+        let ask_at = if may_go {
+            turn_at
+        } else {
+            turn_at.min(unclaimed_at).max(now + QUICKEST_TURN * position as u32)
+        };
         Answer::Later { turn_at, ask_at }
     }
 

@@ -21,6 +21,7 @@ fn rules(rate: Rate) -> Rules {
         room: None,
         max_memory: 256 << 20,
         job_slots: None,
+        input_is_complete: false,
     }
 }
 

@@ -45,6 +45,13 @@ fn an_empty_bucket_earns_no_credit() {
 }
 
 #[test]
+fn a_slow_read_of_a_file_is_lateness_and_not_an_empty_bucket() {
+    let mut run = Run::new(Rules { input_is_complete: true, ..rules(per_second(1)) });
+    run.read(ms(0), "a\n").read(ms(1030), "b\nc\n").read(ms(9000), "d\ne\n").finish();
+    assert_eq!(run.milliseconds(), [0, 1030, 2000, 9000, 10_000]);
+}
+
+#[test]
 fn a_stall_restarts_the_schedule() {
     let mut asleep = flood(per_second(20), 5);
     asleep.late_wake_ups = [Duration::ZERO, SECOND * 3].into();
