@@ -1,5 +1,6 @@
 //! `leaky`, a pipe throttler. docs/architecture.md is the map.
 #![deny(unsafe_code)]
+#![cfg_attr(not(test), no_main)]
 
 mod bucket;
 mod cli;
@@ -16,9 +17,10 @@ mod sys;
 use cli::Invocation;
 use exit::Exit;
 
-fn main() {
-    sys::tune_allocator();
-    let outcome = cli::parse().and_then(|invocation| match invocation {
+sys::start_with!(leaky);
+
+fn leaky(words: Vec<std::ffi::OsString>) -> ! {
+    let outcome = cli::parse(words).and_then(|invocation| match invocation {
         Invocation::Throttle(settings) => run::throttle(*settings),
         Invocation::Wait(settings) => run::wait(settings),
         Invocation::Control(location, order) => run::control(&location, order),

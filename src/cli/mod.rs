@@ -27,8 +27,7 @@ pub enum Invocation {
     Print(String),
 }
 
-pub fn parse() -> Result<Invocation> {
-    let words: Vec<OsString> = std::env::args_os().collect();
+pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
     let invocation = match Cli::try_parse_from(&words) {
         Ok(cli)
             if cli.throttle.command.is_empty() && words.last().is_some_and(|last| last == "--") =>

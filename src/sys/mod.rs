@@ -5,6 +5,7 @@ mod crew;
 mod io;
 mod process;
 mod signals;
+mod start;
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -12,25 +13,14 @@ pub use self::crew::{Crew, is_interrupted};
 pub use self::io::*;
 pub use self::process::{Child, can_execute, spawn};
 pub use self::signals::{Bell, Signal, Signals, end_by};
+pub use self::start::start;
+pub(crate) use self::start::start_with;
 use crate::pace::Time;
 
 /// The monotonic clock, which all processes on this machine share.
 pub fn now() -> Time {
     let now = clock_gettime(ClockId::Monotonic);
     Time(now.tv_sec * 1_000_000_000 + now.tv_nsec)
-}
-
-/// The reader allocates what the writer frees. With one heap, that memory is used again and a
-/// thread costs no 64 MiB of address space. Long records stay in it, as mapping fresh memory for
-/// each would cost more than copying it.
-pub fn tune_allocator() {
-    // SAFETY: these only set numbers, and no other thread is running yet.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-    }
 }
 
 /// Gives the system back the gaps in the heap.

@@ -61,7 +61,7 @@ pub fn spawn(program: &CStr, arguments: &[CString], streams: [BorrowedFd; 3]) ->
     // and its strings outlive the call. Nothing in this program changes the environment.
     unsafe {
         check(libc::posix_spawnattr_init(attributes))?;
-        // Rust ignores SIGPIPE, and a job would inherit that.
+        // We ignore SIGPIPE, and a job would inherit that.
         libc::posix_spawnattr_setsigdefault(attributes, &set_of(libc::SIGPIPE));
         libc::posix_spawnattr_setflags(
             attributes,

@@ -42,6 +42,11 @@ pub fn end_by(signal: Signal) -> ! {
     std::process::exit(128 + signal.0)
 }
 
+/// Makes a write to a closed pipe an error, so that there is time to account for the records.
+pub(super) fn ignore_sigpipe() {
+    set_handler(libc::SIGPIPE, libc::SIG_IGN);
+}
+
 /// Wakes the thread that is in [`Signals::wait`].
 #[derive(Clone)]
 pub struct Bell(Arc<UnixStream>);

@@ -74,6 +74,15 @@ fn a_write_error_is_named() {
 }
 
 #[test]
+fn a_stream_that_is_closed_from_the_start_is_an_error() {
+    leaky("5/s >&-", "a\n").code(1).stderr(contains("cannot write to stdout"));
+    leaky("5/s <&-", "").code(1).stderr(contains("cannot read stdin"));
+    let sandbox = Sandbox::new();
+    sandbox.run("5/s -c 0 -d --dropped lost 2>&-", "a\nb\n").success().stdout("a\n");
+    assert_eq!(sandbox.read("lost"), "b\n");
+}
+
+#[test]
 fn a_file_size_limit_is_a_write_error() {
     Sandbox::new()
         .script("ulimit -f 1; seq 9999 | leaky 1e6/s > out")
