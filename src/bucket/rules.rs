@@ -9,6 +9,8 @@ use crate::pace::{Pacer, Rate, Unit};
 
 /// What a pipe holds, so one read empties it.
 const READ_SIZE: u64 = 64 << 10;
+/// A read or write of this size is part of a flow. A smaller one says nothing about what follows.
+const BULK: u64 = READ_SIZE / 2;
 const DEFAULT_BLOCKING_MEMORY: u64 = 4 << 20;
 /// Enough input in hand to keep the writer busy while the reader wakes up.
 const LEAST_READ_AHEAD: Duration = Duration::from_millis(4);
@@ -61,7 +63,7 @@ impl Rules {
     /// How many bytes pass in a millisecond, if records are like those in `sample` and keep coming.
     pub fn flow(&self, sample: Size) -> u64 {
         let rate = self.output_rate();
-        if rate.quantum() == 1 || sample.bytes < READ_SIZE / 2 {
+        if rate.quantum() == 1 || sample.bytes < BULK {
             return 0;
         }
         (sample.bytes / sample.get(rate.unit()))
@@ -70,11 +72,7 @@ impl Rules {
 
     /// The same for the input, which a reader that drops takes as fast as it comes.
     pub fn inflow(&self, sample: Size) -> u64 {
-        if self.overflow.drops() && sample.bytes >= READ_SIZE / 2 {
-            u64::MAX
-        } else {
-            self.flow(sample)
-        }
+        if self.overflow.drops() && sample.bytes >= BULK { u64::MAX } else { self.flow(sample) }
     }
 
     /// Whether new input can make something due sooner than what is waiting already: a record

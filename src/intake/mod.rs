@@ -79,8 +79,11 @@ impl Intake {
             let mut unfinished = self.buffer.len();
             match vacancy {
                 Vacancy::Stopped => return Ok(()),
-                Vacancy::Free if self.read()? == 0 => return self.offer(unfinished),
-                Vacancy::Free => {}
+                Vacancy::Free => {
+                    if self.read()? == 0 {
+                        return self.offer(unfinished);
+                    }
+                }
                 Vacancy::NoMemory => {
                     self.drop_long_record()?;
                     unfinished = 0;
