@@ -9,13 +9,13 @@ use anyhow::{Result, bail};
 
 use crate::bucket::{BucketSettings, Inlet, Overflow, Room};
 use crate::exit::Exit;
-use crate::input::{Batch, Parser, Replay, Role, Size};
+use crate::input::{Parser, Replay, Role, Segment, Size};
 use crate::pace::{Rate, Time};
 use crate::quote::quoted;
 use crate::report::{Direction, Losses, Tally, WaitNotices};
 use crate::wake::Sleep;
 
-/// The bucket is locked while it takes in so many batches, for about 0.1 ms.
+/// The bucket is locked while it takes in so many segments, for about 0.1 ms.
 const POURED_AT_A_TIME: usize = 1024;
 /// A live log has to stay quiet for this long before a replay lets its last second go.
 const REPLAY_QUIET: Duration = Duration::from_secs(1);
@@ -24,14 +24,14 @@ const REPLAY_QUIET: Duration = Duration::from_secs(1);
 pub trait Filter: Send {
     /// Changes, removes or holds back records. It gives up all that it holds if these are the
     /// `last`. Returns the size of those that it has left out for good.
-    fn filter(&mut self, batches: &mut Vec<Batch>, now: Time, are_last: bool) -> Size;
+    fn filter(&mut self, segments: &mut Vec<Segment>, now: Time, are_last: bool) -> Size;
 
     /// When `filter` has to be called even if nothing more has been read.
     fn deadline(&self) -> Option<Time> {
         None
     }
 
-    fn note_dropped(&mut self, batches: &[Batch]);
+    fn note_dropped(&mut self, segments: &[Segment]);
 }
 
 pub struct Reader {
@@ -39,7 +39,7 @@ pub struct Reader {
     replay: Option<(Replay, WaitNotices)>,
     filter: Option<Box<dyn Filter>>,
     /// Read, and not yet poured.
-    in_hand: VecDeque<Batch>,
+    in_hand: VecDeque<Segment>,
     inlet: Inlet,
     overflow: Overflow,
     has_keys: bool,
@@ -92,8 +92,8 @@ impl Reader {
                 }
                 Room::Now => {
                     if self.in_hand.is_empty() {
-                        let (batches, _) = self.read(None)?;
-                        self.arrive(batches);
+                        let (segments, _) = self.read(None)?;
+                        self.arrive(segments);
                     }
                     self.pour()?;
                     sleep.for_writer();
@@ -111,7 +111,7 @@ impl Reader {
     }
 
     /// The records of one read, and false if that has given up after `timeout` or for the filter.
-    fn read(&mut self, timeout: Option<Duration>) -> Result<(Vec<Batch>, bool)> {
+    fn read(&mut self, timeout: Option<Duration>) -> Result<(Vec<Segment>, bool)> {
         let for_filter = self.filter_deadline().map(|deadline| deadline.since(self.inlet.now()));
         let has_read = self.parser.read(timeout.into_iter().chain(for_filter).min())?;
         Ok((self.parser.parse(self.inlet.now())?, has_read))
@@ -146,29 +146,33 @@ impl Reader {
         self.filter.as_ref()?.deadline()
     }
 
-    fn arrive(&mut self, batches: Vec<Batch>) {
-        let (batches, read) = self.count_and_filter(batches, self.has_ended());
+    fn arrive(&mut self, segments: Vec<Segment>) {
+        let (segments, read) = self.count_and_filter(segments, self.has_ended());
         // A reader that drops takes its input as fast as it comes.
         let rate =
             if self.overflow.drops() { Rate::unlimited(self.rate.unit()) } else { self.rate };
         self.parser.input().fit_pipe(read.flow_at(rate));
-        self.in_hand = batches.into();
+        self.in_hand = segments.into();
     }
 
-    /// Returns what is left of `batches`, and the size that they had.
-    fn count_and_filter(&mut self, mut batches: Vec<Batch>, are_last: bool) -> (Vec<Batch>, Size) {
+    /// Returns what is left of `segments`, and the size that they had.
+    fn count_and_filter(
+        &mut self,
+        mut segments: Vec<Segment>,
+        are_last: bool,
+    ) -> (Vec<Segment>, Size) {
         let mut read = Size::ZERO;
-        for together in batches.chunk_by(|one, next| one.arrived == next.arrived) {
-            let size = together.iter().map(Batch::size).sum();
+        for together in segments.chunk_by(|one, next| one.arrived == next.arrived) {
+            let size = together.iter().map(Segment::size).sum();
             self.tally
                 .record(Direction::In, size, together[0].arrived, |counts| counts.read += size);
             read += size;
         }
         if let Some(filter) = &mut self.filter {
-            let skipped = filter.filter(&mut batches, self.inlet.now(), are_last);
+            let skipped = filter.filter(&mut segments, self.inlet.now(), are_last);
             self.tally.update(|counts| counts.skipped += skipped);
         }
-        (batches, read)
+        (segments, read)
     }
 
     fn pour(&mut self) -> Result<()> {
@@ -185,17 +189,17 @@ impl Reader {
             return Ok(());
         }
         // A faulty record, or one that keeps its place, has to come first in a pour.
-        let is_ordinary = |batch: &&Batch| {
-            batch.details.as_ref().is_none_or(|it| it.fault.is_none() && !it.keeps_its_place)
+        let is_ordinary = |segment: &&Segment| {
+            segment.details.as_ref().is_none_or(|it| it.fault.is_none() && !it.keeps_its_place)
         };
         let count =
             1 + self.in_hand.iter().take(POURED_AT_A_TIME).skip(1).take_while(is_ordinary).count();
-        let batches: Vec<Batch> = match count == self.in_hand.len() {
+        let segments: Vec<Segment> = match count == self.in_hand.len() {
             // This needs no copy.
             true => mem::take(&mut self.in_hand).into(),
             false => self.in_hand.drain(..count).collect(),
         };
-        let rejected = self.inlet.pour(batches);
+        let rejected = self.inlet.pour(segments);
         if rejected.is_empty() {
             Ok(())
         } else if self.overflow == Overflow::Fail {
@@ -207,15 +211,15 @@ impl Reader {
         }
     }
 
-    fn report_dropped(&mut self, dropped: Vec<Batch>) -> Result<()> {
-        let size: Size = dropped.iter().map(Batch::counted).sum();
+    fn report_dropped(&mut self, dropped: Vec<Segment>) -> Result<()> {
+        let size: Size = dropped.iter().map(Segment::counted).sum();
         self.tally
             .record(Direction::Dropped, size, self.inlet.now(), |counts| counts.dropped += size);
         if let Some(filter) = &mut self.filter {
             filter.note_dropped(&dropped);
         }
         if self.has_keys {
-            self.losses.count_by_key(&dropped, |batch| self.parser.key_of(batch).into());
+            self.losses.count_by_key(&dropped, |segment| self.parser.key_of(segment).into());
         }
         self.losses.announce();
         self.losses.save(dropped)
@@ -225,15 +229,16 @@ impl Reader {
     /// Half a URL would look like a whole one, so what cannot be finished is only reported.
     fn keep_leftovers(&mut self) {
         let now = self.inlet.now();
-        let mut batches = self.replay.as_mut().map(|(it, _)| it.take_rest(now)).unwrap_or_default();
+        let mut segments =
+            self.replay.as_mut().map(|(it, _)| it.take_rest(now)).unwrap_or_default();
         let (mut whole, fragment) = self.parser.leftovers(self.losses.are_saved(), now);
-        batches.append(&mut whole);
+        segments.append(&mut whole);
         if !fragment.is_empty() {
             self.tally.update(|counts| counts.read += Size::record(fragment.len()));
             self.losses.note_fragment(fragment);
         }
-        let (batches, _) = self.count_and_filter(batches, true);
-        self.inlet.keep_unsent(self.in_hand.drain(..).chain(batches));
+        let (segments, _) = self.count_and_filter(segments, true);
+        self.inlet.keep_unsent(self.in_hand.drain(..).chain(segments));
         let has_unread_input = self.parser.input().has_unread();
         self.tally.update(|counts| counts.has_unread_input = has_unread_input);
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::bucket::{Bucket, CONSUMER_GRACE, Contents, Next, Portion, Turn};
-use crate::input::{Batch, Size};
+use crate::input::{Segment, Size};
 use crate::pace::{Lateness, Time};
 use crate::report::{Direction, Tally, WaitNotices};
 use crate::sys;
@@ -27,7 +27,7 @@ pub trait Outlet: Send {
     fn readiness(&mut self, now: Time) -> Result<Readiness>;
 
     /// Whether it would take this record now. See [`Bucket::take`], under whose lock it is asked.
-    fn accepts(&self, _record: &Batch) -> bool {
+    fn accepts(&self, _record: &Segment) -> bool {
         true
     }
 
@@ -86,8 +86,8 @@ struct Departure {
 impl Departure {
     fn of(turn: &Turn) -> Self {
         let mut departure = Self::default();
-        for together in turn.batches.chunk_by(|one, next| one.arrived == next.arrived) {
-            let size: Size = together.iter().map(Batch::counted).sum();
+        for together in turn.segments.chunk_by(|one, next| one.arrived == next.arrived) {
+            let size: Size = together.iter().map(Segment::counted).sum();
             let wait = turn.at.since(together[0].arrived);
             departure.size += size;
             departure.longest_wait = departure.longest_wait.max(wait);
@@ -164,7 +164,7 @@ impl Writer {
 
     /// Ends a turn that left `late` by so much. What the outlet has left in it was not sent.
     pub fn finish(&mut self, turn: Turn, late: Duration) {
-        if turn.batches.is_empty() {
+        if turn.segments.is_empty() {
             let Departure { size, longest_wait, total_wait } = self.departure;
             self.tally.record(Direction::Out, size, turn.at, |counts| {
                 counts.obstacle = None;

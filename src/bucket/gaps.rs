@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::input::{Batch, Gap, Key, KeyRule};
+use crate::input::{Gap, Key, KeyRule, Segment};
 
 /// Enough of a key to recognise it by.
 const LONGEST_NAME: usize = 256;
@@ -22,22 +22,22 @@ impl Gaps {
         Self { key_rule, open: HashMap::default(), most: (max_memory / MEMORY_PER_GAP) as usize }
     }
 
-    /// Adds a `dropped` batch, and the gap before it, to the open gap of its key.
-    pub(super) fn widen(&mut self, dropped: &mut Batch) {
+    /// Adds a `dropped` segment, and the gap before it, to the open gap of its key.
+    pub(super) fn widen(&mut self, dropped: &mut Segment) {
         let earlier = dropped.take_gap().map_or(0, |gap| gap.count);
         self.open_for(dropped).count += earlier + dropped.counted().records;
     }
 
     /// Opens the gap before `unsent` again, as that will not be there to show it.
-    pub(super) fn reopen(&mut self, unsent: &mut Batch) {
+    pub(super) fn reopen(&mut self, unsent: &mut Segment) {
         if let Some(gap) = unsent.take_gap() {
             self.open_for(unsent).count += gap.count;
         }
     }
 
-    /// Closes the open gap of the key of `next`, if there is one, and attaches it to that batch.
+    /// Closes the open gap of the key of `next`, if there is one, and attaches it to that segment.
     #[inline]
-    pub(super) fn close(&mut self, next: &mut Batch) {
+    pub(super) fn close(&mut self, next: &mut Segment) {
         if let Some(mut gap) = self.open.remove(&next.key) {
             gap.count += next.gap().map_or(0, |own| own.count);
             next.details_mut().gap = Some(gap);
@@ -50,12 +50,12 @@ impl Gaps {
         gaps
     }
 
-    fn open_for(&mut self, batch: &Batch) -> &mut Gap {
-        if self.open.len() >= self.most && !self.open.contains_key(&batch.key) {
+    fn open_for(&mut self, segment: &Segment) -> &mut Gap {
+        if self.open.len() >= self.most && !self.open.contains_key(&segment.key) {
             return self.open.entry(Key::NONE).or_default();
         }
-        self.open.entry(batch.key).or_insert_with(|| {
-            let name = self.key_rule.as_mut().map_or(&[][..], |rule| rule.key_of(batch));
+        self.open.entry(segment.key).or_insert_with(|| {
+            let name = self.key_rule.as_mut().map_or(&[][..], |rule| rule.key_of(segment));
             Gap { count: 0, key: name[..name.len().min(LONGEST_NAME)].into() }
         })
     }

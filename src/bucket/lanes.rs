@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BinaryHeap, LinkedList};
 use std::iter;
 
 use super::keys::KeyTable;
-use crate::input::{Batch, LaneId, Role, Size};
+use crate::input::{LaneId, Role, Segment, Size};
 use crate::pace::{Costs, Demand, Pacer, Time, Unit};
 
 /// A queue, and its place on the agenda.
@@ -15,10 +15,10 @@ const QUEUE_MEMORY: u64 = 176;
 /// memory, so a million short queues cost just what they hold.
 #[derive(Default)]
 pub struct Queue {
-    retries: LinkedList<Batch>,
+    retries: LinkedList<Segment>,
     /// Those that an eviction has passed over, as they are exempt or due.
-    spared: LinkedList<Batch>,
-    others: LinkedList<Batch>,
+    spared: LinkedList<Segment>,
+    others: LinkedList<Segment>,
     /// The part of the level that is in `spared`.
     pub spared_level: Size,
     /// Since when it has had records.
@@ -51,16 +51,16 @@ pub struct Lanes {
 
 impl Queue {
     #[inline]
-    pub fn front(&self) -> Option<&Batch> {
+    pub fn front(&self) -> Option<&Segment> {
         self.retries.front().or(self.spared.front()).or(self.others.front())
     }
 
-    pub fn front_mut(&mut self) -> Option<&mut Batch> {
+    pub fn front_mut(&mut self) -> Option<&mut Segment> {
         self.front_list().front_mut()
     }
 
     #[inline]
-    fn front_list(&mut self) -> &mut LinkedList<Batch> {
+    fn front_list(&mut self) -> &mut LinkedList<Segment> {
         if !self.retries.is_empty() {
             &mut self.retries
         } else if !self.spared.is_empty() {
@@ -70,8 +70,8 @@ impl Queue {
         }
     }
 
-    /// The oldest batch that an eviction has not passed over.
-    pub fn oldest(&mut self) -> Option<&mut Batch> {
+    /// The oldest segment that an eviction has not passed over.
+    pub fn oldest(&mut self) -> Option<&mut Segment> {
         self.others.front_mut()
     }
 }
@@ -98,60 +98,60 @@ impl Lanes {
         self.record_memory + self.table.memory()
     }
 
-    /// Counts `batch`, which has its lane, as in the bucket.
+    /// Counts `segment`, which has its lane, as in the bucket.
     #[inline(always)]
-    pub fn raise(&mut self, batch: &Batch) {
-        let lane = &mut self.table[batch.lane];
-        self.record_memory += batch.memory();
-        if batch.role != Role::Paced {
-            lane.unpaced += batch.size().records as u32;
+    pub fn raise(&mut self, segment: &Segment) {
+        let lane = &mut self.table[segment.lane];
+        self.record_memory += segment.memory();
+        if segment.role != Role::Paced {
+            lane.unpaced += segment.size().records as u32;
             return;
         }
         if lane.level.is_zero() {
             self.record_memory += QUEUE_MEMORY;
         }
-        lane.level += batch.size();
-        self.level += batch.size();
-        self.field_costs += batch.costs();
+        lane.level += segment.size();
+        self.level += segment.size();
+        self.field_costs += segment.costs();
     }
 
-    /// Counts `batch` as no longer in the bucket.
+    /// Counts `segment` as no longer in the bucket.
     #[inline(always)]
-    pub fn lower(&mut self, batch: &Batch) {
-        let lane = &mut self.table[batch.lane];
-        self.record_memory -= batch.memory();
-        if batch.role != Role::Paced {
-            lane.unpaced -= batch.size().records as u32;
+    pub fn lower(&mut self, segment: &Segment) {
+        let lane = &mut self.table[segment.lane];
+        self.record_memory -= segment.memory();
+        if segment.role != Role::Paced {
+            lane.unpaced -= segment.size().records as u32;
             return;
         }
-        lane.level -= batch.size();
-        self.level -= batch.size();
-        self.field_costs -= batch.costs();
+        lane.level -= segment.size();
+        self.level -= segment.size();
+        self.field_costs -= segment.costs();
         if lane.level.is_zero() {
             self.record_memory -= QUEUE_MEMORY;
         }
     }
 
-    /// Gives a batch that has been counted a buffer of its own.
-    pub fn unshare(&mut self, batch: &mut Batch) {
-        self.record_memory -= batch.memory();
-        batch.unshare();
-        self.record_memory += batch.memory();
+    /// Gives a segment that has been counted a buffer of its own.
+    pub fn unshare(&mut self, segment: &mut Segment) {
+        self.record_memory -= segment.memory();
+        segment.unshare();
+        self.record_memory += segment.memory();
     }
 
-    /// Adds a batch that has been counted to the queue of its lane.
-    pub fn park(&mut self, mut batch: Batch, now: Time) {
+    /// Adds a segment that has been counted to the queue of its lane.
+    pub fn park(&mut self, mut segment: Segment, now: Time) {
         // Without keys, the records of a read leave together.
         if self.pacer.is_some() {
-            self.unshare(&mut batch);
+            self.unshare(&mut segment);
         }
-        let id = batch.lane;
-        let new = || Box::new(Queue { since: batch.arrived, ..Queue::default() });
+        let id = segment.lane;
+        let new = || Box::new(Queue { since: segment.arrived, ..Queue::default() });
         let queue = self.table[id].queue.get_or_insert_with(new);
-        let is_first = queue.front().is_none() || batch.role == Role::Retry;
-        match batch.role {
-            Role::Retry => queue.retries.push_back(batch),
-            Role::Paced | Role::Exempt => queue.others.push_back(batch),
+        let is_first = queue.front().is_none() || segment.role == Role::Retry;
+        match segment.role {
+            Role::Retry => queue.retries.push_back(segment),
+            Role::Paced | Role::Exempt => queue.others.push_back(segment),
         }
         if is_first {
             self.enlist(id, now);
@@ -165,33 +165,33 @@ impl Lanes {
 
     /// Takes this much of [`Queue::front`] out of the bucket.
     #[inline]
-    pub fn pop_front(&mut self, id: LaneId, size: Size) -> Batch {
+    pub fn pop_front(&mut self, id: LaneId, size: Size) -> Segment {
         let queue = self.queue(id);
         let is_spared = queue.retries.is_empty() && !queue.spared.is_empty();
-        let batch = pop(queue.front_list(), size);
-        if is_spared && batch.role == Role::Paced {
+        let segment = pop(queue.front_list(), size);
+        if is_spared && segment.role == Role::Paced {
             queue.spared_level -= size;
         }
-        self.lower(&batch);
-        batch
+        self.lower(&segment);
+        segment
     }
 
     /// Takes this much of [`Queue::oldest`] out of the bucket.
-    pub fn pop_oldest(&mut self, id: LaneId, size: Size) -> Batch {
-        let batch = pop(&mut self.queue(id).others, size);
-        self.lower(&batch);
-        batch
+    pub fn pop_oldest(&mut self, id: LaneId, size: Size) -> Segment {
+        let segment = pop(&mut self.queue(id).others, size);
+        self.lower(&segment);
+        segment
     }
 
     /// Lets evictions pass over this much of [`Queue::oldest`].
     pub fn spare_oldest(&mut self, id: LaneId, size: Size) {
-        let mut batch = pop(&mut self.queue(id).others, size);
-        self.unshare(&mut batch);
+        let mut segment = pop(&mut self.queue(id).others, size);
+        self.unshare(&mut segment);
         let queue = self.queue(id);
-        if batch.role == Role::Paced {
+        if segment.role == Role::Paced {
             queue.spared_level += size;
         }
-        queue.spared.push_back(batch);
+        queue.spared.push_back(segment);
     }
 
     /// The lanes on the agenda, the soonest first, and when each is due.
@@ -245,8 +245,8 @@ impl Lanes {
     }
 
     /// Empties all queues, merged by age. Nothing is counted after this. One list of all their
-    /// batches would take half as much memory again.
-    pub fn drain(&mut self) -> impl Iterator<Item = Batch> + use<> {
+    /// segments would take half as much memory again.
+    pub fn drain(&mut self) -> impl Iterator<Item = Segment> + use<> {
         self.agenda.clear();
         let mut queues: Vec<_> =
             self.table.iter_mut().filter_map(|lane| lane.queue.take()).collect();
@@ -255,18 +255,18 @@ impl Lanes {
             queues.iter().enumerate().filter_map(|(index, queue)| age(index, queue)).collect();
         iter::from_fn(move || {
             let Reverse((_, index)) = oldest_first.pop()?;
-            let batch = queues[index].front_list().pop_front();
+            let segment = queues[index].front_list().pop_front();
             oldest_first.extend(age(index, &queues[index]));
-            batch
+            segment
         })
     }
 }
 
-/// Removes the leading records of this `size` from the first batch of `list`.
+/// Removes the leading records of this `size` from the first segment of `list`.
 #[inline]
-fn pop(list: &mut LinkedList<Batch>, size: Size) -> Batch {
+fn pop(list: &mut LinkedList<Segment>, size: Size) -> Segment {
     match list.front_mut() {
         Some(first) if first.size() != size => first.split_front(size),
-        _ => list.pop_front().expect("the caller has seen the batch"),
+        _ => list.pop_front().expect("the caller has seen the segment"),
     }
 }

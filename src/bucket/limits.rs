@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::BucketSettings;
-use crate::input::{Allowance, Batch, QuotaRule, Size};
+use crate::input::{Allowance, QuotaRule, Segment, Size};
 use crate::pace::{
     Controller, Cost, Costs, Demand, Grant, Limit, MAX_AMOUNT, Obstacle, Pacer, Quota, Reply,
     Schedule, Time, Unit, Usage,
@@ -40,15 +40,15 @@ impl Account {
         }
     }
 
-    /// The leading records of `batch` that may leave at `now`.
+    /// The leading records of `segment` that may leave at `now`.
     #[inline(always)]
-    pub fn allows(&self, pacer: &Pacer, batch: &Batch, since: Time, now: Time) -> Size {
-        if batch.size().records > 1 || self.controller.is_some() {
-            return batch.allowed(allowance(self.units(pacer, since, now), pacer));
+    pub fn allows(&self, pacer: &Pacer, segment: &Segment, since: Time, now: Time) -> Size {
+        if segment.size().records > 1 || self.controller.is_some() {
+            return segment.allowed(allowance(self.units(pacer, since, now), pacer));
         }
         // One record needs only a yes or a no, which takes no division.
-        let cost = batch.size().get(pacer.rate().unit());
-        if pacer.is_due(self.schedule, cost, since, now) { batch.size() } else { Size::ZERO }
+        let cost = segment.size().get(pacer.rate().unit());
+        if pacer.is_due(self.schedule, cost, since, now) { segment.size() } else { Size::ZERO }
     }
 
     pub fn deadline(&self, pacer: &Pacer, demand: Demand, now: Time) -> Time {
@@ -244,28 +244,28 @@ impl Budget {
         Self { rate, quotas, fields, spent: Size::ZERO, spent_on_fields: Costs::default() }
     }
 
-    /// The leading records of `batch` that fit.
+    /// The leading records of `segment` that fit.
     #[inline(always)]
-    pub fn allows(&self, batch: &Batch) -> Size {
-        for (index, &cost) in batch.costs().iter().enumerate() {
+    pub fn allows(&self, segment: &Segment) -> Size {
+        for (index, &cost) in segment.costs().iter().enumerate() {
             if self.spent_on_fields.0[index] + cost > self.fields.0[index] {
                 return Size::ZERO;
             }
         }
-        let by_rate = batch.allowed(self.rate);
+        let by_rate = segment.allowed(self.rate);
         match by_rate.within(self.quotas) {
             true => by_rate,
-            false => batch.allowed(Allowance::exactly(self.quotas)),
+            false => segment.allowed(Allowance::exactly(self.quotas)),
         }
     }
 
-    /// Spends it on the leading records of `batch` that have this `size`.
+    /// Spends it on the leading records of `segment` that have this `size`.
     #[inline]
-    pub fn spend(&mut self, batch: &Batch, size: Size) {
+    pub fn spend(&mut self, segment: &Segment, size: Size) {
         self.rate = self.rate.after(size);
         self.quotas -= size;
         self.spent += size;
-        self.spent_on_fields += batch.costs();
+        self.spent_on_fields += segment.costs();
     }
 
     /// How many records fit whatever their lengths and costs.

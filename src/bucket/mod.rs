@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!            pour                                     take
-//! reader --> overflow.rs --> channel of batches --> turns.rs --> writer
+//! reader --> overflow.rs --> channel of segments --> turns.rs --> writer
 //!                 |                                  |    ^
 //!                 | evicts                     parks |    |
 //!                 +------> lanes.rs: for each key a level and a queue
@@ -40,7 +40,7 @@ pub use self::limits::LocalLimit;
 use self::overflow::Backpressure;
 pub use self::settings::{BucketSettings, Capacity, Overflow};
 pub use self::turns::Portion;
-use crate::input::{Batch, Gap, Key, LaneId, Role};
+use crate::input::{Gap, Key, LaneId, Role, Segment};
 use crate::pace::{Limit, Obstacle, Rate, Reply, Time, Unit};
 use crate::wake::Clock;
 
@@ -52,8 +52,8 @@ const SLOTS: usize = 1024;
 /// With keys, the writer empties the channel as fast as it can, so more would only outgrow the cache.
 const SLOTS_WHEN_BLOCKING_BY_KEY: usize = 8;
 
-/// The batches of one read.
-type Message = Vec<Batch>;
+/// The segments of one read.
+type Message = Vec<Segment>;
 
 pub struct Bucket {
     state: Mutex<State>,
@@ -98,8 +98,8 @@ struct State {
     /// `None` while it is not ready.
     outlet_ready_since: Option<Time>,
     /// For the end of a run that was stopped: what left the lanes unsent, and what never got in.
-    unwritten: LinkedList<Batch>,
-    unadmitted: Vec<Batch>,
+    unwritten: LinkedList<Segment>,
+    unadmitted: Vec<Segment>,
     reader_is_asleep: bool,
     writer_is_asleep: bool,
     writer_has_records: bool,
@@ -140,13 +140,13 @@ pub struct Turn {
     pub at: Time,
     /// How many records it leaves waiting.
     pub level: u64,
-    pub batches: Vec<Batch>,
+    pub segments: Vec<Segment>,
 }
 
 impl Turn {
     /// One for what the outlet has to write of its own accord.
     pub fn empty(at: Time) -> Self {
-        Self { at, level: 0, batches: Vec::new() }
+        Self { at, level: 0, segments: Vec::new() }
     }
 }
 
@@ -218,7 +218,7 @@ impl Bucket {
 
     /// Takes what may leave now. With [`Portion::OneRecord`], a key whose first record the outlet
     /// does not `accept` is set aside until [`Self::reconsider`], and delays no other.
-    pub fn take(&self, portion: Portion, accepts: &dyn Fn(&Batch) -> bool) -> Result<Next> {
+    pub fn take(&self, portion: Portion, accepts: &dyn Fn(&Segment) -> bool) -> Result<Next> {
         let mut state = self.lock();
         let now = self.clock.now();
         if state.is_stopped {
@@ -269,7 +269,7 @@ impl Bucket {
 
     /// Takes a job's record back for another turn. It goes before those of its key that wait.
     /// This, like the next two, is for the writer's thread.
-    pub fn put_back(&self, mut record: Batch) {
+    pub fn put_back(&self, mut record: Segment) {
         let mut state = self.lock();
         record.role = Role::Retry;
         record.arrived = self.clock.now();
@@ -343,18 +343,18 @@ impl Bucket {
 
     /// Takes the exempt records out of a stopped bucket, as a last turn that has to be finished.
     /// The others will not be sent.
-    pub fn take_exempt(&self) -> VecDeque<Batch> {
+    pub fn take_exempt(&self) -> VecDeque<Segment> {
         let state = &mut *self.lock();
         let mut exempt = VecDeque::new();
-        for mut batch in state.lanes.drain().chain(self.receiver.try_iter().flatten()) {
-            if batch.role == Role::Exempt {
-                exempt.push_back(batch);
+        for mut segment in state.lanes.drain().chain(self.receiver.try_iter().flatten()) {
+            if segment.role == Role::Exempt {
+                exempt.push_back(segment);
                 continue;
             }
             if let Some(gaps) = &mut state.gaps {
-                gaps.reopen(&mut batch);
+                gaps.reopen(&mut segment);
             }
-            state.unwritten.push_back(batch);
+            state.unwritten.push_back(segment);
         }
         state.writer_has_records = true;
         exempt
@@ -366,7 +366,7 @@ impl Bucket {
     }
 
     /// Empties a stopped bucket of the records that were read and not sent, each key's in order.
-    pub fn take_unsent(&self) -> impl Iterator<Item = Batch> + use<> {
+    pub fn take_unsent(&self) -> impl Iterator<Item = Segment> + use<> {
         let mut state = self.lock();
         let in_channel: Vec<Message> = self.receiver.try_iter().collect();
         let unwritten = mem::take(&mut state.unwritten).into_iter();
@@ -384,8 +384,8 @@ impl Bucket {
     fn park_message(&self, state: &mut State) -> bool {
         let Ok(message) = self.receiver.try_recv() else { return false };
         let now = self.clock.now();
-        for batch in message {
-            state.lanes.park(batch, now);
+        for segment in message {
+            state.lanes.park(segment, now);
         }
         true
     }
@@ -400,9 +400,9 @@ impl Inlet {
         self.bucket.clock.now()
     }
 
-    /// Takes in the batches of one read. Returns the records that do not fit: under `DropOldest`
+    /// Takes in the segments of one read. Returns the records that do not fit: under `DropOldest`
     /// older ones, and under `Block` none, since the reader then waits for [`Self::room`].
-    pub fn pour(&self, read: Vec<Batch>) -> Vec<Batch> {
+    pub fn pour(&self, read: Vec<Segment>) -> Vec<Segment> {
         let bucket = &*self.bucket;
         let mut state = bucket.lock();
         if state.is_stopped {
@@ -448,8 +448,8 @@ impl Inlet {
     }
 
     /// Keeps records that were read and are not to be sent, with the others that are left at the end.
-    pub fn keep_unsent(&self, batches: impl IntoIterator<Item = Batch>) {
-        self.bucket.lock().unadmitted.extend(batches);
+    pub fn keep_unsent(&self, segments: impl IntoIterator<Item = Segment>) {
+        self.bucket.lock().unadmitted.extend(segments);
     }
 
     pub fn close(self) {

@@ -14,7 +14,7 @@ use crossbeam_channel::Receiver;
 use super::limits::{Budget, allowance};
 use super::settings::BLOCKING_MEMORY;
 use super::{Message, Overflow, Room, State};
-use crate::input::{Allowance, Batch, LaneId, Role, Size};
+use crate::input::{Allowance, LaneId, Role, Segment, Size};
 use crate::pace::{Time, Unit};
 
 /// How many queues to look through for the oldest record that may be evicted.
@@ -29,7 +29,7 @@ pub struct Admission {
     usual_capacity: Allowance,
     pub admitted: Message,
     /// Dropped, or under `Fail`, not to be sent.
-    pub rejected: Vec<Batch>,
+    pub rejected: Vec<Segment>,
     /// The lanes that now have more than their capacity.
     overfull: Vec<LaneId>,
 }
@@ -52,7 +52,7 @@ impl State {
     ) -> Admission {
         self.forget_idle_keys(now);
         let may_block = self.settings.overflow == Overflow::Block
-            || read.iter().any(|batch| batch.role == Role::Exempt);
+            || read.iter().any(|segment| segment.role == Role::Exempt);
         let usual_capacity = self.usual_capacity();
         let mut admission = Admission {
             now,
@@ -64,9 +64,9 @@ impl State {
         match self.settings.overflow {
             // All of it is in memory already. The reader waits before it reads more.
             Overflow::Block => {
-                for batch in &mut read {
-                    batch.lane = self.lanes.table.find_or_add(batch.key);
-                    self.count_in(batch, &mut admission);
+                for segment in &mut read {
+                    segment.lane = self.lanes.table.find_or_add(segment.key);
+                    self.count_in(segment, &mut admission);
                 }
                 admission.admitted = read;
                 self.backpressure.overfull.append(&mut admission.overfull);
@@ -82,8 +82,8 @@ impl State {
             }
         }
         if !admission.rejected.is_empty() && channel.len() >= FEW_READS {
-            for batch in &mut admission.admitted {
-                self.lanes.unshare(batch);
+            for segment in &mut admission.admitted {
+                self.lanes.unshare(segment);
             }
         }
         // At the bound on memory, what is never dropped blocks in any mode.
@@ -129,56 +129,56 @@ impl State {
         !self.backpressure.needs_empty_bucket && (has_memory || !self.backpressure.lacks_memory)
     }
 
-    /// Gives each batch its lane, and leaves it to `admit` unless it is exempt.
+    /// Gives each segment its lane, and leaves it to `admit` unless it is exempt.
     #[inline(always)]
     fn admit_each(
         &mut self,
         read: Message,
         admission: &mut Admission,
-        admit: impl Fn(&mut Self, Batch, &mut Admission),
+        admit: impl Fn(&mut Self, Segment, &mut Admission),
     ) {
         admission.admitted.reserve(read.len());
-        for mut batch in read {
+        for mut segment in read {
             // The first record that does not fit is the end of the input.
             if self.settings.overflow == Overflow::Fail && !admission.rejected.is_empty() {
-                admission.rejected.push(batch);
+                admission.rejected.push(segment);
                 continue;
             }
-            let is_exempt = batch.role == Role::Exempt;
-            batch.lane = match self.lanes.table.find(batch.key) {
+            let is_exempt = segment.role == Role::Exempt;
+            segment.lane = match self.lanes.table.find(segment.key) {
                 Some(id) => id,
-                None if is_exempt || self.has_room_for_key() => self.lanes.table.add(batch.key),
+                None if is_exempt || self.has_room_for_key() => self.lanes.table.add(segment.key),
                 None => {
-                    self.reject(batch, admission);
+                    self.reject(segment, admission);
                     continue;
                 }
             };
             if is_exempt {
-                self.admit_whole(batch, admission)
+                self.admit_whole(segment, admission)
             } else {
-                admit(self, batch, admission)
+                admit(self, segment, admission)
             }
         }
     }
 
     #[inline(always)]
-    fn admit_whole(&mut self, mut batch: Batch, admission: &mut Admission) {
-        self.count_in(&mut batch, admission);
-        admission.admitted.push(batch);
+    fn admit_whole(&mut self, mut segment: Segment, admission: &mut Admission) {
+        self.count_in(&mut segment, admission);
+        admission.admitted.push(segment);
     }
 
-    /// Raises the level by all of `batch`, and notes if that is more than its key has room for.
+    /// Raises the level by all of `segment`, and notes if that is more than its key has room for.
     #[inline(always)]
-    fn count_in(&mut self, batch: &mut Batch, admission: &mut Admission) {
+    fn count_in(&mut self, segment: &mut Segment, admission: &mut Admission) {
         if let Some(gaps) = &mut self.gaps {
-            gaps.close(batch);
+            gaps.close(segment);
         }
-        self.lanes.raise(batch);
-        let (id, level) = (batch.lane, self.level(batch.lane));
+        self.lanes.raise(segment);
+        let (id, level) = (segment.lane, self.level(segment.lane));
         let capacity = self.capacity(id, admission.usual_capacity);
         // Most records are nowhere near either, and so need no look at the limit.
         let is_notable = level.records > self.peak_level || !level.within(capacity.limit);
-        if is_notable && batch.role == Role::Paced {
+        if is_notable && segment.role == Role::Paced {
             let waiting = level - self.sendable(id, None, admission.now).part_of(level);
             let taking_room = capacity.part_of(waiting);
             self.peak_level = self.peak_level.max(taking_room.records);
@@ -188,17 +188,17 @@ impl State {
         }
     }
 
-    /// Lets in the records of `batch` that there is room for, and rejects the others. A record
+    /// Lets in the records of `segment` that there is room for, and rejects the others. A record
     /// needs `memory`, and either to be `sendable` at once or `room` to wait in.
     #[inline]
-    fn admit_what_fits(&mut self, mut batch: Batch, admission: &mut Admission) {
-        let level = self.level(batch.lane);
-        let capacity = self.capacity(batch.lane, admission.usual_capacity);
+    fn admit_what_fits(&mut self, mut segment: Segment, admission: &mut Admission) {
+        let level = self.level(segment.lane);
+        let capacity = self.capacity(segment.lane, admission.usual_capacity);
         let mut memory = self.memory_left(level);
-        if batch.size().within(memory.limit) && (level + batch.size()).within(capacity.limit) {
-            return self.admit_whole(batch, admission);
+        if segment.size().within(memory.limit) && (level + segment.size()).within(capacity.limit) {
+            return self.admit_whole(segment, admission);
         }
-        let sendable = self.sendable(batch.lane, Some(&batch), admission.now);
+        let sendable = self.sendable(segment.lane, Some(&segment), admission.now);
         let waiting = level - sendable.part_of(level);
         // A record can use what is sendable only if none waits before it.
         let mut sendable =
@@ -206,37 +206,37 @@ impl State {
         let mut room = capacity.after(waiting);
         loop {
             let longest = sendable.longest().max(room.longest()).min(memory.longest());
-            let fits = longest > 0 && batch.first().bytes <= longest;
-            let mut size = batch.size();
+            let fits = longest > 0 && segment.first().bytes <= longest;
+            let mut size = segment.size();
             if fits {
-                size = batch.allowed(memory);
-                if batch.first().bytes <= sendable.longest() {
-                    size = size.min(batch.allowed(sendable));
+                size = segment.allowed(memory);
+                if segment.first().bytes <= sendable.longest() {
+                    size = size.min(segment.allowed(sendable));
                 } else {
-                    size = size.min(batch.allowed(room));
+                    size = size.min(segment.allowed(room));
                     room = room.after(size);
                 }
                 sendable = sendable.after(size);
                 memory = memory.after(size);
             } else if longest > 0 && self.settings.overflow != Overflow::Fail {
                 // Bytes are what is short, so a later and shorter record may still get in.
-                size = batch.leading_longer_than(longest);
+                size = segment.leading_longer_than(longest);
             }
-            match (fits, size == batch.size()) {
-                (true, true) => return self.admit_whole(batch, admission),
-                (false, true) => return self.reject(batch, admission),
-                (true, false) => self.admit_whole(batch.split_front(size).weighed(), admission),
-                (false, false) => self.reject(batch.split_front(size), admission),
+            match (fits, size == segment.size()) {
+                (true, true) => return self.admit_whole(segment, admission),
+                (false, true) => return self.reject(segment, admission),
+                (true, false) => self.admit_whole(segment.split_front(size).weighed(), admission),
+                (false, false) => self.reject(segment.split_front(size), admission),
             }
         }
     }
 
     #[inline(always)]
-    fn reject(&mut self, mut batch: Batch, admission: &mut Admission) {
+    fn reject(&mut self, mut segment: Segment, admission: &mut Admission) {
         if let Some(gaps) = &mut self.gaps {
-            gaps.widen(&mut batch);
+            gaps.widen(&mut segment);
         }
-        admission.rejected.push(batch);
+        admission.rejected.push(segment);
     }
 
     /// Drops the oldest records until the rest fit. That is the reader's job, as the writer may be
@@ -246,9 +246,9 @@ impl State {
             return;
         }
         let mut newcomers: Vec<LaneId> =
-            admission.admitted.iter().map(|batch| batch.lane).collect();
-        for batch in channel.try_iter().flatten().chain(admission.admitted.drain(..)) {
-            self.lanes.park(batch, admission.now);
+            admission.admitted.iter().map(|segment| segment.lane).collect();
+        for segment in channel.try_iter().flatten().chain(admission.admitted.drain(..)) {
+            self.lanes.park(segment, admission.now);
         }
         for id in std::mem::take(&mut admission.overfull) {
             let capacity = self.capacity(id, admission.usual_capacity).limit;
@@ -275,7 +275,7 @@ impl State {
         }
     }
 
-    /// Drops from one batch of a lane, the oldest that is not yet due, towards `capacity`.
+    /// Drops from one segment of a lane, the oldest that is not yet due, towards `capacity`.
     /// The newest records to `keep` stay in any case. Returns whether it has dropped anything.
     fn evict_oldest(
         &mut self,
@@ -316,10 +316,10 @@ impl State {
         }
     }
 
-    /// Drops the first batch of a lane even if it is due, unless it can never be dropped.
+    /// Drops the first segment of a lane even if it is due, unless it can never be dropped.
     fn evict_front(&mut self, id: LaneId, admission: &mut Admission) -> bool {
         let first = self.lanes.queue(id).front().filter(|first| first.role == Role::Paced);
-        let Some(size) = first.map(Batch::size) else { return false };
+        let Some(size) = first.map(Segment::size) else { return false };
         let evicted = self.lanes.pop_front(id, size);
         self.reject(evicted, admission);
         if let (Some(gaps), Some(next)) = (&mut self.gaps, self.lanes.queue(id).front_mut()) {
@@ -332,7 +332,7 @@ impl State {
     /// What the limit of a lane lets leave at once. A quota on a field is judged by the records in
     /// the bucket, and the one that is `arriving`.
     #[inline]
-    fn sendable(&self, id: LaneId, arriving: Option<&Batch>, now: Time) -> Allowance {
+    fn sendable(&self, id: LaneId, arriving: Option<&Segment>, now: Time) -> Allowance {
         match &self.settings.per_key {
             Some(pacer) if !pacer.rate().is_unlimited() => {
                 allowance(self.lanes.table[id].account.units(pacer, now, now), pacer)
@@ -343,11 +343,11 @@ impl State {
         }
     }
 
-    fn sendable_overall(&self, arriving: Option<&Batch>, now: Time) -> Allowance {
+    fn sendable_overall(&self, arriving: Option<&Segment>, now: Time) -> Allowance {
         let (mut records, mut costs) = (self.lanes.level.records, self.lanes.field_costs);
-        if let Some(batch) = arriving {
-            records += batch.size().records;
-            costs += batch.costs();
+        if let Some(segment) = arriving {
+            records += segment.size().records;
+            costs += segment.costs();
         }
         let grant = self.limit.available(now);
         Budget::new(grant, &self.limit.pacer(), &self.settings.quotas).estimate(records, &costs)

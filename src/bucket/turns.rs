@@ -11,11 +11,11 @@ use crossbeam_channel::Receiver;
 
 use super::limits::{Budget, quota_costs};
 use super::{CONSUMER_GRACE, Message, Next, State, Turn};
-use crate::input::{Allowance, Batch, LaneId, Role, Size};
+use crate::input::{Allowance, LaneId, Role, Segment, Size};
 use crate::pace::{Costs, Demand, Obstacle, Time};
 
-/// About so many batches of one turn stay in the cache until they are written.
-const MOST_BATCHES: usize = 1500;
+/// About so many segments of one turn stay in the cache until they are written.
+const MOST_SEGMENTS: usize = 1500;
 /// With more reads than this in the channel, the writer has to catch up instead.
 const FAR_BEHIND: usize = 32;
 
@@ -30,10 +30,10 @@ pub enum Portion {
 /// A turn while it is being filled.
 struct Draft<'a> {
     portion: Portion,
-    most_batches: usize,
-    accepts: &'a dyn Fn(&Batch) -> bool,
+    most_segments: usize,
+    accepts: &'a dyn Fn(&Segment) -> bool,
     now: Time,
-    batches: Vec<Batch>,
+    segments: Vec<Segment>,
     size: Size,
     overall: Overall,
 }
@@ -47,7 +47,7 @@ enum Overall {
     Failed(anyhow::Error),
 }
 
-/// Why no record of a batch may leave.
+/// Why no record of a segment may leave.
 #[derive(PartialEq)]
 enum Denial {
     /// The outlet does not take this key's record now.
@@ -62,7 +62,7 @@ impl Draft<'_> {
         match self.portion {
             Portion::OneRecord => self.size.records > 0,
             Portion::About(most) => {
-                !self.size.within(most) || self.batches.len() >= self.most_batches
+                !self.size.within(most) || self.segments.len() >= self.most_segments
             }
         }
     }
@@ -75,17 +75,17 @@ impl State {
         &mut self,
         channel: &Receiver<Message>,
         portion: Portion,
-        accepts: &dyn Fn(&Batch) -> bool,
+        accepts: &dyn Fn(&Segment) -> bool,
         now: Time,
     ) -> Result<Next> {
         self.outlet_ready_since.get_or_insert(now);
         let mut draft = Draft {
             // A writer that is far behind has to catch up with a reader that never waits.
-            most_batches: if channel.len() > FAR_BEHIND { usize::MAX } else { MOST_BATCHES },
+            most_segments: if channel.len() > FAR_BEHIND { usize::MAX } else { MOST_SEGMENTS },
             portion,
             accepts,
             now,
-            batches: Vec::new(),
+            segments: Vec::new(),
             size: Size::ZERO,
             overall: Overall::NotAsked,
         };
@@ -108,10 +108,10 @@ impl State {
             self.overall_wanted_since = None;
         }
 
-        let Draft { batches, overall, .. } = draft;
+        let Draft { segments, overall, .. } = draft;
         let (until, obstacle) = match overall {
             Overall::Failed(error) => {
-                self.unwritten.extend(batches);
+                self.unwritten.extend(segments);
                 return Err(error);
             }
             Overall::Due { budget, since } => {
@@ -119,24 +119,24 @@ impl State {
                 (Some(now), None)
             }
             Overall::Later { until, obstacle } => (Some(until), obstacle),
-            Overall::NotAsked if !batches.is_empty() => (None, None),
+            Overall::NotAsked if !segments.is_empty() => (None, None),
             Overall::NotAsked => {
                 self.limit.idle()?;
                 let refusal = next_key.and_then(|(_, id)| self.lanes.table[id].account.refusal());
                 (next_key.map(|(due, _)| due), refusal)
             }
         };
-        if batches.is_empty() {
+        if segments.is_empty() {
             return Ok(Next::Wait { until: if has_input { Some(now) } else { until }, obstacle });
         }
         self.writer_has_records = true;
-        Ok(Next::Send(Turn { at: now, level: self.lanes.level.records, batches }))
+        Ok(Next::Send(Turn { at: now, level: self.lanes.level.records, segments }))
     }
 
     /// Ends a turn that left `late` by so much. What is still in it was not sent.
     pub(super) fn finish(&mut self, turn: Turn, late: Duration) {
         self.writer_has_records = false;
-        self.unwritten.extend(turn.batches);
+        self.unwritten.extend(turn.segments);
         self.limit.left_late(late);
         let Some(pacer) = &self.settings.per_key else { return };
         for &(_, id) in self.recent.iter().rev().take_while(|(at, _)| *at == turn.at) {
@@ -203,7 +203,7 @@ impl State {
                 Ok(size) => {
                     taken += size.records;
                     draft.size += size;
-                    draft.batches.push(self.lanes.pop_front(id, size));
+                    draft.segments.push(self.lanes.pop_front(id, size));
                 }
                 Err(denial) => return Some(denial),
             }
@@ -214,21 +214,27 @@ impl State {
     /// Returns whether some of `message` had to be parked.
     fn take_new(&mut self, mut message: Message, may_go_on: &mut bool, draft: &mut Draft) -> bool {
         let mut was_parked = false;
-        // What leaves stays where it is, as moving each batch would cost as much as all the rest.
-        message.retain_mut(|batch| {
+        // What leaves stays where it is, as moving each segment would cost as much as all the rest.
+        message.retain_mut(|segment| {
             let mut size = Size::ZERO;
-            let is_first_of_key = self.lanes.table[batch.lane].queue.is_none();
-            if is_first_of_key && (*may_go_on || batch.role == Role::Exempt) {
-                match self.clear_to_leave(batch, u64::MAX, batch.arrived, batch.arrived, draft) {
+            let is_first_of_key = self.lanes.table[segment.lane].queue.is_none();
+            if is_first_of_key && (*may_go_on || segment.role == Role::Exempt) {
+                match self.clear_to_leave(
+                    segment,
+                    u64::MAX,
+                    segment.arrived,
+                    segment.arrived,
+                    draft,
+                ) {
                     Ok(cleared) => size = cleared,
                     // A short record must not overtake a long one that waits for the same limit.
                     Err(Denial::TurnIsOver) => *may_go_on = false,
                     Err(Denial::Declined | Denial::KeyIsNotDue) => {}
                 }
             }
-            let rest = (size != batch.size()).then(|| batch.split_rest(size));
+            let rest = (size != segment.size()).then(|| segment.split_rest(size));
             if !size.is_zero() {
-                self.lanes.lower(batch);
+                self.lanes.lower(segment);
                 draft.size += size;
             }
             if let Some(rest) = rest {
@@ -237,20 +243,20 @@ impl State {
             }
             !size.is_zero()
         });
-        if draft.batches.is_empty() {
-            draft.batches = message;
+        if draft.segments.is_empty() {
+            draft.segments = message;
         } else {
-            draft.batches.append(&mut message);
+            draft.segments.append(&mut message);
         }
         was_parked
     }
 
-    /// How much of `batch` leaves, at `most` so many records. That much is charged for.
+    /// How much of `segment` leaves, at `most` so many records. That much is charged for.
     /// Its key has had records from `waiting_since` on, and been due from `due_since` on.
     #[inline(always)]
     fn clear_to_leave(
         &mut self,
-        batch: &Batch,
+        segment: &Segment,
         mut most: u64,
         waiting_since: Time,
         due_since: Time,
@@ -259,37 +265,38 @@ impl State {
         if draft.portion == Portion::OneRecord {
             if draft.is_full() {
                 return Err(Denial::TurnIsOver);
-            } else if !(draft.accepts)(batch) {
+            } else if !(draft.accepts)(segment) {
                 return Err(Denial::Declined);
             }
             most = 1;
         }
-        let mut size = batch.allowed(Allowance::records(most));
-        if batch.role == Role::Exempt {
+        let mut size = segment.allowed(Allowance::records(most));
+        if segment.role == Role::Exempt {
             return Ok(size);
         }
         let (now, since) = (draft.now, self.since_outlet_ready(waiting_since));
         if let Some(pacer) = &self.settings.per_key {
-            size = size.min(self.lanes.table[batch.lane].account.allows(pacer, batch, since, now));
+            size =
+                size.min(self.lanes.table[segment.lane].account.allows(pacer, segment, since, now));
             if size.is_zero() {
                 return Err(Denial::KeyIsNotDue);
             }
         }
         if let Overall::NotAsked = draft.overall {
-            draft.overall = self.ask_overall(batch, due_since, draft.portion, now);
+            draft.overall = self.ask_overall(segment, due_since, draft.portion, now);
         }
         let Overall::Due { budget, .. } = &mut draft.overall else {
             return Err(Denial::TurnIsOver);
         };
-        size = size.min(budget.allows(batch));
+        size = size.min(budget.allows(segment));
         if size.is_zero() {
             return Err(Denial::TurnIsOver);
         }
-        budget.spend(batch, size);
+        budget.spend(segment, size);
         if let Some(pacer) = &self.settings.per_key {
-            let account = &mut self.lanes.table[batch.lane].account;
+            let account = &mut self.lanes.table[segment.lane].account;
             if !account.was_charged_this_turn {
-                self.recent.push_back((now, batch.lane));
+                self.recent.push_back((now, segment.lane));
             }
             account.charge(pacer, size.get(pacer.rate().unit()), since, now);
             if self.settings.adapts {
@@ -302,7 +309,7 @@ impl State {
     #[inline(never)]
     fn ask_overall(
         &mut self,
-        batch: &Batch,
+        segment: &Segment,
         due_since: Time,
         portion: Portion,
         now: Time,
@@ -314,13 +321,13 @@ impl State {
         let since = self.since_outlet_ready(since);
 
         let unit = self.limit.pacer().rate().unit();
-        let first = batch.first().get(unit);
+        let first = segment.first().get(unit);
         let waiting = self.lanes.level.get(unit).max(first);
         let total = match portion {
             Portion::OneRecord => first,
             Portion::About(most) => waiting.min(most.get(unit)).max(first),
         };
-        let costs = quota_costs(&self.settings.quotas, batch.first(), Costs::of(batch.costs()));
+        let costs = quota_costs(&self.settings.quotas, segment.first(), Costs::of(segment.costs()));
         match self.limit.deadline(Demand { first, total, since }, waiting, &costs, now) {
             Err(error) => Overall::Failed(error),
             Ok(until) if until > now => {

@@ -1,5 +1,5 @@
 //! Works out the key, the role and the costs of each record, where options need them, and puts
-//! neighbours that agree in all of that into one batch.
+//! neighbours that agree in all of that into one segment.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::csv::{Layout, Row, RowKind};
 use super::splitter::Cut;
-use super::{Batch, CostReader, Details, Framing, Key, KeyRule, Matcher, Role};
+use super::{CostReader, Details, Framing, Key, KeyRule, Matcher, Role, Segment};
 use crate::console::Console;
 use crate::pace::Time;
 
@@ -21,7 +21,7 @@ pub struct Classifier {
     /// The records that are exempt.
     pub pass: Option<Matcher>,
     pub costs: CostReader,
-    /// Whether each record has to be a batch of its own.
+    /// Whether each record has to be a segment of its own.
     pub one_by_one: bool,
     /// Whether a CSV row needs its layout further on.
     pub keeps_layout: bool,
@@ -29,10 +29,10 @@ pub struct Classifier {
     /// How many records have had no key. `None` once that is no longer in question.
     pub keyless: Option<usize>,
     /// The average of the last read, to size the next list by.
-    pub last_batch_length: usize,
+    pub last_segment_length: usize,
 }
 
-/// Neighbours that will be one batch.
+/// Neighbours that will be one segment.
 struct Group {
     range: Range<usize>,
     records: u64,
@@ -45,7 +45,7 @@ struct Group {
 
 impl Classifier {
     /// `bytes` are those of `cut`.
-    pub fn batches(&mut self, bytes: Bytes, cut: &Cut, now: Time) -> Vec<Batch> {
+    pub fn segments(&mut self, bytes: Bytes, cut: &Cut, now: Time) -> Vec<Segment> {
         if let Some(layout) = &cut.layout {
             self.costs.use_layout(layout);
             if let Some(rule) = &mut self.key_rule {
@@ -64,7 +64,7 @@ impl Classifier {
             && self.next_candidate(&bytes, 0) == bytes.len();
         if are_all_alike {
             let records = framing.measure(&bytes).records;
-            return vec![Batch::new(bytes, records, framing, now)];
+            return vec![Segment::new(bytes, records, framing, now)];
         }
         let rows = framing.records(&bytes).map(|it| Row { length: it.len(), kind: RowKind::Data });
         self.group(&bytes, rows, cut, now)
@@ -76,17 +76,22 @@ impl Classifier {
         rows: impl Iterator<Item = Row>,
         cut: &Cut,
         now: Time,
-    ) -> Vec<Batch> {
+    ) -> Vec<Segment> {
         let framing = self.framing;
-        let mut batches = Vec::with_capacity(bytes.len() / self.last_batch_length + 1);
+        let mut segments = Vec::with_capacity(bytes.len() / self.last_segment_length + 1);
         let mut last: Option<Group> = None;
-        let finish = |batches: &mut Vec<Batch>, group: &mut Group| {
-            batches.push(Batch::new(bytes.slice(group.range.clone()), group.records, framing, now));
-            let batch = batches.last_mut().expect("it has just been pushed");
-            batch.key = group.key;
-            batch.role = group.role;
+        let finish = |segments: &mut Vec<Segment>, group: &mut Group| {
+            segments.push(Segment::new(
+                bytes.slice(group.range.clone()),
+                group.records,
+                framing,
+                now,
+            ));
+            let segment = segments.last_mut().expect("it has just been pushed");
+            segment.key = group.key;
+            segment.role = group.role;
             if let Some(details) = group.details.take() {
-                batch.set_details(details);
+                segment.set_details(details);
             }
         };
         let mut candidate = self.next_candidate(bytes, 0);
@@ -113,17 +118,17 @@ impl Classifier {
                     last.records += 1;
                 }
                 Some(last) => {
-                    finish(&mut batches, last);
+                    finish(&mut segments, last);
                     *last = next;
                 }
                 None => last = Some(next),
             }
         }
         if let Some(last) = &mut last {
-            finish(&mut batches, last);
+            finish(&mut segments, last);
         }
-        self.last_batch_length = bytes.len() / batches.len();
-        batches
+        self.last_segment_length = bytes.len() / segments.len();
+        segments
     }
 
     /// A group of the one record in `range`. No record before the offset `candidate` is exempt.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::csv::Layout;
 use super::pattern::KeyPattern;
-use super::{Batch, FieldReader, Framing};
+use super::{FieldReader, Framing, Segment};
 
 #[derive(Clone, Debug)]
 pub enum KeyRule {
@@ -40,7 +40,7 @@ impl KeyRule {
     }
 
     /// The same for a record that was read earlier, perhaps from another file.
-    pub fn key_of<'a>(&'a mut self, record: &'a Batch) -> &'a [u8] {
+    pub fn key_of<'a>(&'a mut self, record: &'a Segment) -> &'a [u8] {
         if let Some(layout) = record.layout() {
             self.use_layout(layout);
         }

@@ -1,6 +1,5 @@
-//! From files to batches: where a record ends, and what its key, its fields and its costs are.
+//! From files to segments: where a record ends, and what its key, its fields and its costs are.
 
-mod batch;
 mod classifier;
 mod costs;
 pub mod csv;
@@ -14,12 +13,12 @@ mod multiline;
 mod parser;
 mod pattern;
 mod replay;
+mod segment;
 mod size;
 mod source;
 mod splitter;
 mod stamps;
 
-pub use self::batch::{Batch, Details, Gap, History, LaneId, Member, Record, Role};
 pub use self::costs::{CostReader, Measure, QuotaRule};
 pub use self::field::{Columns, Field, FieldReader, NoValue};
 pub use self::fingerprint::{Fingerprint, Key};
@@ -28,5 +27,6 @@ pub use self::key::KeyRule;
 pub use self::parser::{InputSettings, Parser};
 pub use self::pattern::{KeyPattern, Matcher};
 pub use self::replay::{Replay, ReplaySettings};
+pub use self::segment::{Details, Gap, History, LaneId, Member, Record, Role, Segment};
 pub use self::size::{Allowance, Size};
 pub use self::source::{Content, Source};

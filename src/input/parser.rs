@@ -1,4 +1,4 @@
-//! Makes the input into batches, one read at a time.
+//! Makes the input into segments, one read at a time.
 
 use std::mem;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::csv::{CsvOptions, Layout, RowSplitter};
 use super::multiline::MultilineSplitter;
 use super::source::{Content, Input, Reached};
 use super::splitter::{Cut, Splitter};
-use super::{Batch, CostReader, Framing, KeyRule, Matcher, ReplaySettings, Source};
+use super::{CostReader, Framing, KeyRule, Matcher, ReplaySettings, Segment, Source};
 use crate::console::Console;
 use crate::pace::Time;
 use crate::sys;
@@ -84,7 +84,7 @@ impl Parser {
             keeps_layout: settings.keeps_layout,
             console: console.clone(),
             keyless: Some(0),
-            last_batch_length: usize::MAX,
+            last_segment_length: usize::MAX,
         };
         Self {
             input: Input::new(settings.sources, framing, content, settings.ignores_pauses),
@@ -118,7 +118,7 @@ impl Parser {
     }
 
     /// Takes whole records out of what has been read. They arrive `now`.
-    pub fn parse(&mut self, now: Time) -> Result<Vec<Batch>> {
+    pub fn parse(&mut self, now: Time) -> Result<Vec<Segment>> {
         let cut = self.splitter.split(&self.buffer.bytes, self.reached);
         let cut = cut.with_context(|| self.input.name().to_owned())?;
         if cut.first_length > self.buffer.longest {
@@ -133,33 +133,33 @@ impl Parser {
 
     /// At a stop, the whole records that are left in the buffer, and the start of another. With
     /// `finishes_record`, it first reads on to the end of that, as far as that needs no waiting.
-    pub fn leftovers(&mut self, finishes_record: bool, now: Time) -> (Vec<Batch>, &[u8]) {
+    pub fn leftovers(&mut self, finishes_record: bool, now: Time) -> (Vec<Segment>, &[u8]) {
         let (bytes, framing) = (&mut self.buffer.bytes, self.classifier.framing);
         self.input.flush(bytes);
         let reached = match finishes_record && !bytes.is_empty() {
             true => self.input.finish_record(bytes, framing, TIME_TO_FINISH_RECORD),
             false => Reached::Middle,
         };
-        let mut batches = Vec::new();
+        let mut segments = Vec::new();
         while !self.buffer.bytes.is_empty()
             && let Ok(cut) = self.splitter.split(&self.buffer.bytes, reached)
             && cut.length > 0
         {
-            batches.append(&mut self.take(&cut, now));
+            segments.append(&mut self.take(&cut, now));
         }
-        (batches, &self.buffer.bytes)
+        (segments, &self.buffer.bytes)
     }
 
     pub fn input(&mut self) -> &mut Input {
         &mut self.input
     }
 
-    /// The key of the first record of `batch`, as text.
-    pub fn key_of<'a>(&'a mut self, batch: &'a Batch) -> &'a [u8] {
-        self.classifier.key_rule.as_mut().map_or(&[], |rule| rule.key_of(batch))
+    /// The key of the first record of `segment`, as text.
+    pub fn key_of<'a>(&'a mut self, segment: &'a Segment) -> &'a [u8] {
+        self.classifier.key_rule.as_mut().map_or(&[], |rule| rule.key_of(segment))
     }
 
-    fn take(&mut self, cut: &Cut, now: Time) -> Vec<Batch> {
+    fn take(&mut self, cut: &Cut, now: Time) -> Vec<Segment> {
         self.has_more = cut.has_more;
         if cut.length == 0 {
             return Vec::new();
@@ -170,11 +170,11 @@ impl Parser {
             (_, Some(last), Some(layout)) => last.header() != layout.header(),
             _ => false,
         };
-        let mut batches = self.classifier.batches(self.buffer.cut(cut.length), cut, now);
+        let mut segments = self.classifier.segments(self.buffer.cut(cut.length), cut, now);
         if keeps_its_place && self.classifier.key_rule.is_some() {
-            batches[0].details_mut().keeps_its_place = true;
+            segments[0].details_mut().keeps_its_place = true;
         }
-        batches
+        segments
     }
 }
 

@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use anyhow::{Result, bail};
 
 use super::stamps::{LogTime, SECOND, StampReader, is_long_after};
-use super::{Batch, FieldReader};
+use super::{FieldReader, Segment};
 use crate::console::Console;
 use crate::pace::Time;
 use crate::quote::quoted;
@@ -39,12 +39,12 @@ pub struct Replay {
     /// Once a log has shown a fraction, its whole seconds are exact too.
     has_fractions: bool,
     /// Records that wait for a later stamp, each with its place among those that have this one.
-    held: Vec<(Batch, i64)>,
+    held: Vec<(Segment, i64)>,
     sharers: i64,
     held_memory: u64,
     most_memory: u64,
     /// Records that have their time.
-    scheduled: VecDeque<Batch>,
+    scheduled: VecDeque<Segment>,
     last_arrival: Time,
     /// Until it has been said that the log goes back in time.
     console: Option<Console>,
@@ -70,7 +70,7 @@ impl Replay {
     }
 
     /// Takes the next records. It keeps them also when it fails.
-    pub fn push(&mut self, records: Vec<Batch>) -> Result<()> {
+    pub fn push(&mut self, records: Vec<Segment>) -> Result<()> {
         let mut checked = Ok(());
         for record in records {
             self.hold(record);
@@ -123,22 +123,22 @@ impl Replay {
     }
 
     /// The records that have arrived by `now`.
-    pub fn take_arrived(&mut self, now: Time) -> Vec<Batch> {
+    pub fn take_arrived(&mut self, now: Time) -> Vec<Segment> {
         let count = self.scheduled.iter().take_while(|record| record.arrived <= now).count();
         self.scheduled.drain(..count).collect()
     }
 
     /// At a stop, the records whose time has not come. They arrive `now`.
-    pub fn take_rest(&mut self, now: Time) -> Vec<Batch> {
+    pub fn take_rest(&mut self, now: Time) -> Vec<Segment> {
         let held = self.held.drain(..).map(|(record, _)| record);
-        let mut rest: Vec<Batch> = self.scheduled.drain(..).chain(held).collect();
+        let mut rest: Vec<Segment> = self.scheduled.drain(..).chain(held).collect();
         for record in &mut rest {
             record.arrived = now;
         }
         rest
     }
 
-    fn hold(&mut self, mut record: Batch) {
+    fn hold(&mut self, mut record: Segment) {
         match self.stamp_of(&record) {
             Ok(Some(stamp)) => {
                 self.has_fractions |= stamp.has_fraction;
@@ -159,7 +159,7 @@ impl Replay {
     }
 
     /// `app.log*` puts the newest file first, and all the others would then look like one flood.
-    fn note_step_back(&mut self, stamp: LogTime, record: &Batch) {
+    fn note_step_back(&mut self, stamp: LogTime, record: &Segment) {
         let steps_back = self.latest.is_some_and(|it| is_long_after(it, stamp.since_epoch_ns));
         if let Some(console) = self.console.take_if(|_| steps_back) {
             console.notice(&format!(
@@ -169,7 +169,7 @@ impl Replay {
         }
     }
 
-    fn stamp_of(&mut self, record: &Batch) -> Result<Option<LogTime>> {
+    fn stamp_of(&mut self, record: &Segment) -> Result<Option<LogTime>> {
         if record.is_preamble() {
             return Ok(None);
         } else if let Some(layout) = record.layout() {
@@ -181,7 +181,7 @@ impl Replay {
     /// Refuses input that has had so many `records`, if none of them has had a stamp.
     fn check_start(&self, records: usize) -> Result<()> {
         let data = self.held.iter().map(|(record, _)| record).filter(|it| !it.is_preamble());
-        let data: Vec<&Batch> = data.collect();
+        let data: Vec<&Segment> = data.collect();
         if data.len() < records {
             return Ok(());
         }

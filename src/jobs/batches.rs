@@ -1,17 +1,17 @@
-//! `--batch`: bundles records into jobs, before they go into the bucket.
+//! `--batch`: groups records into jobs, before they go into the bucket.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::JobSettings;
 use super::command::{ArgumentSpace, Command};
-use crate::input::{Batch, Measure, Member, QuotaRule};
+use crate::input::{Measure, Member, QuotaRule, Segment};
 use crate::pace::{Cost, Demand, Pacer, Schedule, Time};
 
 /// How long a batch waits to fill, unless the rate would not let its job start by then.
 const TIME_TO_FILL: Duration = Duration::from_secs(1);
 
-pub struct Bundler {
+pub struct Batcher {
     command: Arc<Command>,
     most_records: usize,
     most_space: ArgumentSpace,
@@ -25,7 +25,7 @@ pub struct Bundler {
 }
 
 struct OpenBatch {
-    first: Batch,
+    first: Segment,
     bytes: Vec<u8>,
     members: Vec<Member>,
     space: ArgumentSpace,
@@ -33,7 +33,7 @@ struct OpenBatch {
     deadline: Time,
 }
 
-impl Bundler {
+impl Batcher {
     pub fn new(settings: &JobSettings, most_memory: u64) -> Self {
         Self {
             command: settings.command.clone(),
@@ -53,20 +53,20 @@ impl Bundler {
     }
 
     /// Adds the batches that this closes to `jobs`. A record that cannot be run goes there alone.
-    pub fn add(&mut self, mut batch: Batch, now: Time, jobs: &mut Vec<Batch>) {
-        let record = batch.as_record();
+    pub fn add(&mut self, mut segment: Segment, now: Time, jobs: &mut Vec<Segment>) {
+        let record = segment.as_record();
         let space = match self.command.space_of(record, &mut self.scratch) {
             Ok(space) => space,
             Err(cause) => {
-                batch.details_mut().fault = Some(cause.into());
-                return jobs.push(batch);
+                segment.details_mut().fault = Some(cause.into());
+                return jobs.push(segment);
             }
         };
-        if !self.fits(&batch, space) {
+        if !self.fits(&segment, space) {
             self.close(now, jobs);
         }
         let open = self.open.get_or_insert_with(|| OpenBatch {
-            first: batch.clone(),
+            first: segment.clone(),
             bytes: Vec::new(),
             members: Vec::new(),
             space: ArgumentSpace::default(),
@@ -77,13 +77,13 @@ impl Bundler {
                 .max(now + TIME_TO_FILL),
         });
         // The last record of a file may lack its ending.
-        open.bytes.extend(batch.framing.missing_ending(open.bytes.last().copied()));
-        let range = open.bytes.len()..open.bytes.len() + batch.bytes().len();
-        open.bytes.extend_from_slice(batch.bytes());
+        open.bytes.extend(segment.framing.missing_ending(open.bytes.last().copied()));
+        let range = open.bytes.len()..open.bytes.len() + segment.bytes().len();
+        open.bytes.extend_from_slice(segment.bytes());
         open.members.push(Member { range, number: record.number, is_repeat: record.is_repeat });
         open.space.all += space.all;
         open.space.lists += space.lists;
-        for (sum, &cost) in open.costs.iter_mut().zip(batch.costs()) {
+        for (sum, &cost) in open.costs.iter_mut().zip(segment.costs()) {
             *sum = *sum + cost;
         }
         if open.members.len() == self.most_records {
@@ -91,7 +91,7 @@ impl Bundler {
         }
     }
 
-    pub fn close(&mut self, now: Time, jobs: &mut Vec<Batch>) {
+    pub fn close(&mut self, now: Time, jobs: &mut Vec<Segment>) {
         if let Some(OpenBatch { mut first, bytes, members, costs, .. }) = self.open.take() {
             // Full batches may come faster than the rate, and be dropped: those build up no debt.
             if self.pacer.is_due(self.schedule, 1, now, now) {
@@ -99,13 +99,13 @@ impl Bundler {
             }
             first.arrived = now;
             first.details_mut().costs = costs.into();
-            jobs.push(first.into_bundle(bytes, members));
+            jobs.push(first.into_batch(bytes, members));
         }
     }
 
     /// A batch that cost more than a whole quota could never start, and the rows of one have to
     /// share a header.
-    fn fits(&self, record: &Batch, space: ArgumentSpace) -> bool {
+    fn fits(&self, record: &Segment, space: ArgumentSpace) -> bool {
         let Some(open) = &self.open else { return true };
         let lacks_ending = record.framing.missing_ending(open.bytes.last().copied()).is_some();
         let bytes = open.bytes.len() + usize::from(lacks_ending) + record.bytes().len();

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::output::Output;
 use super::pool::Claim;
-use crate::input::{Batch, Details, History};
+use crate::input::{Details, History, Segment};
 use crate::pace::Time;
 use crate::quote::quoted;
 use crate::sys::{self, Status};
@@ -17,7 +17,7 @@ const LONGEST_NAME: usize = 80;
 
 /// A record, or a batch of them, that has been through the job list. All that is known of it is in
 /// its details, so it can go back into the bucket for another turn.
-pub struct Job(pub Batch);
+pub struct Job(pub Segment);
 
 /// A try that is over.
 pub struct Try {

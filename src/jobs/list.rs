@@ -4,12 +4,12 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::batches::Bundler;
+use super::batches::Batcher;
 use super::results::Report;
 use super::resume::{Listed, Repeats};
 use super::{JobSettings, Jobs};
 use crate::console::Console;
-use crate::input::{Batch, Role, Size};
+use crate::input::{Role, Segment, Size};
 use crate::pace::Time;
 use crate::reader::Filter;
 
@@ -18,7 +18,7 @@ pub struct JobList {
     /// How many of those have been found.
     found: usize,
     repeats: Option<Repeats>,
-    bundler: Option<Bundler>,
+    batcher: Option<Batcher>,
     lists_done: bool,
     last_number: u64,
     last_was_done: bool,
@@ -41,7 +41,7 @@ impl JobList {
             listed,
             found: 0,
             repeats: needs_numbers.then(|| Repeats::new(memory)),
-            bundler: (settings.batch > 1).then(|| Bundler::new(settings, memory)),
+            batcher: (settings.batch > 1).then(|| Batcher::new(settings, memory)),
             lists_done: settings.done.is_some(),
             last_number: 0,
             last_was_done: false,
@@ -51,7 +51,7 @@ impl JobList {
     }
 
     /// Returns whether `record` is still to be done.
-    fn number(&mut self, record: &mut Batch) -> bool {
+    fn number(&mut self, record: &mut Segment) -> bool {
         self.last_number += 1;
         let details = record.details_mut();
         details.number = self.last_number;
@@ -65,18 +65,18 @@ impl JobList {
         !self.last_was_done
     }
 
-    fn add_job(&mut self, mut record: Batch, now: Time, jobs: &mut Vec<Batch>) {
+    fn add_job(&mut self, mut record: Segment, now: Time, jobs: &mut Vec<Segment>) {
         if self.lists_done && record.text().contains(&0) {
             let fault = "it has a NUL byte, which the --done list cannot hold";
             record.details_mut().fault = Some(fault.into());
         }
-        match &mut self.bundler {
-            Some(bundler) if record.role == Role::Exempt => {
+        match &mut self.batcher {
+            Some(batcher) if record.role == Role::Exempt => {
                 // A `--pass` record does not wait, and keeps its place.
-                bundler.close(now, jobs);
+                batcher.close(now, jobs);
                 jobs.push(record);
             }
-            Some(bundler) if record.fault().is_none() => bundler.add(record, now, jobs),
+            Some(batcher) if record.fault().is_none() => batcher.add(record, now, jobs),
             _ => jobs.push(record),
         }
     }
@@ -105,24 +105,24 @@ impl JobList {
 
 impl Filter for JobList {
     /// Removes titles, headers, blank lines and finished jobs.
-    fn filter(&mut self, batches: &mut Vec<Batch>, now: Time, are_last: bool) -> Size {
+    fn filter(&mut self, segments: &mut Vec<Segment>, now: Time, are_last: bool) -> Size {
         let (mut finished, mut skipped) = (Vec::new(), Size::ZERO);
-        for mut record in mem::take(batches) {
+        for mut record in mem::take(segments) {
             if record.is_preamble() || is_blank(&record) {
                 skipped += record.size();
             } else if !self.number(&mut record) {
                 skipped += record.size();
                 add(&mut finished, record.number());
             } else {
-                self.add_job(record, now, batches);
+                self.add_job(record, now, segments);
             }
         }
-        if let Some(bundler) = &mut self.bundler
-            && (are_last || bundler.deadline().is_some_and(|deadline| deadline <= now))
+        if let Some(batcher) = &mut self.batcher
+            && (are_last || batcher.deadline().is_some_and(|deadline| deadline <= now))
         {
-            bundler.close(now, batches);
+            batcher.close(now, segments);
         }
-        for job in batches {
+        for job in segments {
             job.unshare();
             // One that can never be run takes no turn, and fails instead.
             if job.fault().is_some() {
@@ -137,12 +137,12 @@ impl Filter for JobList {
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.bundler.as_ref()?.deadline()
+        self.batcher.as_ref()?.deadline()
     }
 
-    fn note_dropped(&mut self, batches: &[Batch]) {
+    fn note_dropped(&mut self, segments: &[Segment]) {
         let mut numbers = Vec::new();
-        for record in batches.iter().flat_map(Batch::members) {
+        for record in segments.iter().flat_map(Segment::members) {
             add(&mut numbers, record.number);
         }
         self.settle(numbers);
@@ -156,7 +156,7 @@ fn add(ranges: &mut Vec<Range<u64>>, number: u64) {
     }
 }
 
-fn is_blank(record: &Batch) -> bool {
+fn is_blank(record: &Segment) -> bool {
     let text = record.text();
     let is_space = !text.first().is_some_and(u8::is_ascii_graphic)
         && str::from_utf8(text).is_ok_and(|text| text.trim_start().is_empty());

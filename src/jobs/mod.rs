@@ -53,7 +53,7 @@ use self::runner::{JobRequest, Runner};
 use crate::bucket::Bucket;
 use crate::console::Console;
 use crate::exit::Exit;
-use crate::input::{Batch, QuotaRule};
+use crate::input::{QuotaRule, Segment};
 use crate::output::Stamper;
 use crate::pace::Pacer;
 use crate::report::Tally;
@@ -111,7 +111,7 @@ pub struct Jobs {
     output_memory: Pool,
     settled: Settled,
     /// The records whose jobs were cut short or never started.
-    unsent: Mutex<Vec<Batch>>,
+    unsent: Mutex<Vec<Segment>>,
     was_signalled: AtomicBool,
     /// The way to the loop, and to the results thread.
     requests: Sender<JobRequest>,
@@ -188,13 +188,13 @@ impl Jobs {
         pause();
     }
 
-    pub fn take_unsent(&self) -> Vec<Batch> {
+    pub fn take_unsent(&self) -> Vec<Segment> {
         let mut unsent = mem::take(&mut *self.unsent.lock().expect("a panic ends the process"));
-        unsent.sort_by_key(Batch::number);
+        unsent.sort_by_key(Segment::number);
         unsent
     }
 
-    fn keep_unsent(&self, record: Batch) {
+    fn keep_unsent(&self, record: Segment) {
         self.unsent.lock().expect("a panic ends the process").push(record);
     }
 

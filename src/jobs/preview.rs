@@ -11,7 +11,7 @@ use super::list::JobList;
 use super::resume::Listed;
 use super::{Command, JobSettings, LEAST_MEMORY, SHARES};
 use crate::console::Console;
-use crate::input::{Batch, Framing};
+use crate::input::{Framing, Segment};
 use crate::quote::{quoted_name, shell_word};
 
 pub struct ShellLines {
@@ -44,7 +44,7 @@ impl ShellLines {
     }
 
     /// A line in the place of `record`. The error says why its job would fail without a start.
-    pub fn line_for(&self, record: Batch) -> Result<Batch, String> {
+    pub fn line_for(&self, record: Segment) -> Result<Segment, String> {
         let job = Job(record);
         let filled = self.command.fill(&job.0);
         let arguments =
@@ -55,7 +55,7 @@ impl ShellLines {
             line =
                 format!("printf %b {} | {line}", shell_word(printf_text(&job.input()).as_bytes()));
         }
-        Ok(Batch::new((line + "\n").into(), 1, Framing::Lines, job.0.arrived))
+        Ok(Segment::new((line + "\n").into(), 1, Framing::Lines, job.0.arrived))
     }
 }
 

@@ -18,7 +18,7 @@ use super::results::{Outbox, Report};
 use super::{JobSettings, Jobs};
 use crate::bucket::{Portion, Turn};
 use crate::console::Console;
-use crate::input::{Batch, Role};
+use crate::input::{Role, Segment};
 use crate::output::Stamper;
 use crate::pace::Time;
 use crate::quote::escaped;
@@ -250,14 +250,14 @@ impl Outlet for Runner {
         })
     }
 
-    fn accepts(&self, record: &Batch) -> bool {
+    fn accepts(&self, record: &Segment) -> bool {
         let has_slot = |most: NonZeroUsize| self.processes.alive_of(record.key) < most.get();
         (self.takes_new || record.role == Role::Retry)
             && self.jobs.settings.slots_per_key.is_none_or(has_slot)
     }
 
     fn send(&mut self, turn: &mut Turn) -> Result<()> {
-        let mut job = Job(turn.batches.remove(0));
+        let mut job = Job(turn.segments.remove(0));
         self.judge.retries.note_turn(&job);
         self.announce(&job, turn);
         let (size, before) = (job.0.counted(), job.history());
@@ -279,7 +279,7 @@ impl Outlet for Runner {
                 Ok(cause) => self.reject(job, cause),
                 Err(fatal) => {
                     *job.history_mut() = before;
-                    turn.batches.push(job.0);
+                    turn.segments.push(job.0);
                     return Err(fatal);
                 }
             }

@@ -19,7 +19,7 @@ pub struct Page {
     mark: Option<Mark>,
     /// All of it but the long records.
     text: Vec<u8>,
-    /// Where each part ends in the output. A part is a batch, or with timestamps a record.
+    /// Where each part ends in the output. A part is a segment, or with timestamps a record.
     ends: Vec<usize>,
     /// What the last record written lacks, if anything is to follow it. With keys, the last record
     /// of the input need not be the last to leave.
@@ -53,18 +53,18 @@ impl Page {
             }
             page.ends.push(page.text.len() + uncopied);
         };
-        for batch in &turn.batches {
+        for segment in &turn.segments {
             self.text.extend(self.owed_ending);
-            self.owed_ending = batch.missing_ending();
-            if let Some(gap) = batch.gap() {
-                self.add_mark(gap, batch.arrived);
+            self.owed_ending = segment.missing_ending();
+            if let Some(gap) = segment.gap() {
+                self.add_mark(gap, segment.arrived);
             }
             if self.stamper.is_none() {
-                add(self, batch.bytes());
+                add(self, segment.bytes());
                 continue;
             }
-            for record in batch.records() {
-                self.add_stamp(batch.arrived);
+            for record in segment.records() {
+                self.add_stamp(segment.arrived);
                 add(self, record);
             }
         }
@@ -84,19 +84,19 @@ impl Page {
     pub fn remove_written(&self, turn: &mut Turn, written: usize) -> Size {
         let mut ends = &self.ends[..];
         let mut sent = Size::ZERO;
-        turn.batches.retain_mut(|batch| {
+        turn.segments.retain_mut(|segment| {
             let whole = if self.stamper.is_some() {
-                let own = ends.split_off(..batch.size().records as usize).unwrap_or_default();
+                let own = ends.split_off(..segment.size().records as usize).unwrap_or_default();
                 Allowance::records(own.partition_point(|&end| end <= written) as u64)
             } else {
-                let start = ends.split_off_first().map_or(0, |end| end - batch.bytes().len());
+                let start = ends.split_off_first().map_or(0, |end| end - segment.bytes().len());
                 Allowance::exactly(Size::at_most(written.saturating_sub(start) as u64, Unit::Bytes))
             };
-            let size = batch.allowed(whole);
+            let size = segment.allowed(whole);
             sent += size;
-            let has_rest = size != batch.size();
+            let has_rest = size != segment.size();
             if has_rest && !size.is_zero() {
-                batch.split_front(size);
+                segment.split_front(size);
             }
             has_rest
         });

@@ -11,7 +11,7 @@ use super::{Mark, Page, STAMPED_TURN, Stamper};
 use crate::bucket::{Bucket, CONSUMER_GRACE, Portion, Turn};
 use crate::console::Console;
 use crate::exit::output_error;
-use crate::input::{Allowance, Batch, Size};
+use crate::input::{Allowance, Segment, Size};
 use crate::pace::{Rate, Time};
 use crate::report::Tally;
 use crate::sys::{self, PipeSize};
@@ -79,7 +79,7 @@ impl Stream {
         let has_room = || sys::is_writable(sys::stdout(), Duration::ZERO);
         let mut exempt = self.bucket.take_exempt();
         let mut turn = Turn::empty(self.bucket.clock().now());
-        while turn.batches.is_empty() && has_room() {
+        while turn.segments.is_empty() && has_room() {
             let Some(first) = exempt.front_mut() else {
                 // The run is over, whatever comes of it.
                 let _ = self.write_last_marks();
@@ -87,13 +87,13 @@ impl Stream {
             };
             let size = first.allowed(Allowance::exactly(ONE_PIPE_PAGE).or_one_record());
             if size == first.size() {
-                turn.batches.extend(exempt.pop_front());
+                turn.segments.extend(exempt.pop_front());
             } else {
-                turn.batches.push(first.split_front(size));
+                turn.segments.push(first.split_front(size));
             }
             let _ = self.send(&mut turn);
         }
-        turn.batches.extend(exempt);
+        turn.segments.extend(exempt);
         self.bucket.finish(turn, Duration::ZERO);
     }
 
@@ -126,12 +126,12 @@ impl Outlet for Stream {
     }
 
     fn send(&mut self, turn: &mut Turn) -> Result<()> {
-        let size: Size = turn.batches.iter().map(Batch::size).sum();
+        let size: Size = turn.segments.iter().map(Segment::size).sum();
         self.pipe.fit(sys::stdout(), size.flow_at(self.rate));
         let (written, result) = Self::write(&self.terminal, self.page.lay_out(turn));
         let sent = match result {
             Ok(()) => {
-                turn.batches.clear();
+                turn.segments.clear();
                 size
             }
             Err(_) => self.page.remove_written(turn, written),

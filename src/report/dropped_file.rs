@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use crate::input::csv::Heading;
-use crate::input::{Batch, Framing};
+use crate::input::{Framing, Segment};
 use crate::sys::{self, AppendFile};
 
 /// Records are written in groups of about this size, each whole or not at all.
@@ -26,22 +26,22 @@ impl DroppedFile {
         Ok(Self { file, framing, heading, short_chunk: Vec::new() })
     }
 
-    pub fn save(&mut self, batches: impl IntoIterator<Item = Batch>) -> io::Result<()> {
-        let mut batches = batches.into_iter().peekable();
-        if batches.peek().is_some() && self.file.follow()? {
+    pub fn save(&mut self, segments: impl IntoIterator<Item = Segment>) -> io::Result<()> {
+        let mut segments = segments.into_iter().peekable();
+        if segments.peek().is_some() && self.file.follow()? {
             self.heading = prepare(&self.file, self.framing)?;
         }
         let mut group = Vec::new();
-        for batch in batches.filter(|batch| !batch.is_preamble()) {
+        for segment in segments.filter(|segment| !segment.is_preamble()) {
             // CSV rows go under the header of their file, so that the same command can read them back.
-            self.heading.write_above_row(batch.layout(), &mut group)?;
-            let mut bytes = batch.bytes();
+            self.heading.write_above_row(segment.layout(), &mut group)?;
+            let mut bytes = segment.bytes();
             if let Framing::Chunks(size) = self.framing {
                 let short = bytes.split_off(bytes.len() / size * size.get()..);
                 self.short_chunk.extend(short.unwrap_or_default());
             }
             group.extend_from_slice(bytes);
-            group.extend(batch.missing_ending());
+            group.extend(segment.missing_ending());
             if group.len() >= GROUP {
                 self.file.append(&group)?;
                 group.clear();

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::dropped_file::DroppedFile;
-use crate::input::{Batch, Framing, Key};
+use crate::input::{Framing, Key, Segment};
 use crate::quote::{quoted, quoted_name};
 use crate::sys::MainWaker;
 
@@ -65,13 +65,13 @@ impl Losses {
         self.has_given_up.store(true, Ordering::Relaxed);
     }
 
-    pub fn save(&self, batches: Vec<Batch>) -> Result<()> {
-        self.write(|file| file.save(batches))
+    pub fn save(&self, segments: Vec<Segment>) -> Result<()> {
+        self.write(|file| file.save(segments))
     }
 
-    /// Saves `batches`, after which no more will come.
-    pub fn save_last(&self, batches: impl Iterator<Item = Batch>) -> Result<()> {
-        self.write(|file| file.save(batches).and_then(|()| file.finish()))
+    /// Saves `segments`, after which no more will come.
+    pub fn save_last(&self, segments: impl Iterator<Item = Segment>) -> Result<()> {
+        self.write(|file| file.save(segments).and_then(|()| file.finish()))
     }
 
     /// Notes the start of a record that was read and cannot be saved.
@@ -81,23 +81,23 @@ impl Losses {
         self.fragment.get_or_init(|| text);
     }
 
-    /// Counts `dropped` against their keys. `name` gives the key of a batch as text.
-    pub fn count_by_key(&self, dropped: &[Batch], mut name: impl FnMut(&Batch) -> Vec<u8>) {
+    /// Counts `dropped` against their keys. `name` gives the key of a segment as text.
+    pub fn count_by_key(&self, dropped: &[Segment], mut name: impl FnMut(&Segment) -> Vec<u8>) {
         let mut keys = self.keys();
-        for batch in dropped {
+        for segment in dropped {
             if keys.len() > KEYS_COUNTED {
                 let mut counts: Vec<u64> = keys.values().map(|key| key.in_all).collect();
                 let median = *counts.select_nth_unstable(KEYS_COUNTED / 2).1;
                 keys.retain(|_, key| key.in_all > median);
             }
-            let key = keys.entry(batch.key).or_insert_with(|| {
-                let mut name = name(batch);
+            let key = keys.entry(segment.key).or_insert_with(|| {
+                let mut name = name(segment);
                 name.truncate(LONGEST_KEY);
                 name.shrink_to_fit();
                 KeyLosses { name, in_all: 0, lately: 0 }
             });
-            key.in_all += batch.size().records;
-            key.lately += batch.size().records;
+            key.in_all += segment.size().records;
+            key.lately += segment.size().records;
         }
     }
 

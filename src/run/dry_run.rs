@@ -12,7 +12,7 @@ use super::supervisor::{Event, Messenger};
 use crate::bucket::{Bucket, Portion, Turn, Wakers};
 use crate::console::Console;
 use crate::exit::output_error;
-use crate::input::{Batch, Size};
+use crate::input::{Segment, Size};
 use crate::jobs::ShellLines;
 use crate::output::{Page, STAMPED_TURN};
 use crate::pace::Time;
@@ -182,10 +182,10 @@ impl Outlet for Printer {
     }
 
     fn send(&mut self, turn: &mut Turn) -> Result<()> {
-        let size: Size = turn.batches.iter().map(Batch::counted).sum();
+        let size: Size = turn.segments.iter().map(Segment::counted).sum();
         if let Some(commands) = &self.commands {
-            match commands.line_for(turn.batches.remove(0)) {
-                Ok(line) => turn.batches.push(line),
+            match commands.line_for(turn.segments.remove(0)) {
+                Ok(line) => turn.segments.push(line),
                 Err(failure) => {
                     self.console.error(&failure);
                     self.tally.update(|counts| counts.failed += size.records);
@@ -195,7 +195,7 @@ impl Outlet for Printer {
         for piece in self.page.lay_out(turn) {
             self.out.extend_from_slice(&piece);
         }
-        turn.batches.clear();
+        turn.segments.clear();
         self.tally.update(|counts| counts.sent += size);
         if self.out.len() >= WRITTEN_AT_A_TIME { self.flush() } else { Ok(()) }
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use self::rig::{Rig, Scope, Setup};
 use crate::bucket::{Capacity, Overflow};
-use crate::input::{Batch, Framing, Key};
+use crate::input::{Framing, Key, Segment};
 use crate::pace::tests::{SECOND, ms, per, per_second, seeded};
 use crate::pace::{Pacer, Rate, Time, Unit};
 
@@ -37,10 +37,10 @@ fn key_of(record: &str) -> &str {
     record.split(' ').next().unwrap()
 }
 
-fn texts(batches: &[Batch]) -> Vec<String> {
-    batches
+fn texts(segments: &[Segment]) -> Vec<String> {
+    segments
         .iter()
-        .flat_map(Batch::records)
+        .flat_map(Segment::records)
         .map(|record| String::from_utf8_lossy(record).trim_end_matches(['\n', '\0']).into())
         .collect()
 }

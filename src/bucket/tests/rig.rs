@@ -59,11 +59,11 @@ impl Outlet for FakeOutlet {
 
     fn send(&mut self, turn: &mut Turn) -> Result<()> {
         self.slots = self.slots.map(|slots| slots - 1);
-        turn.batches.clear();
+        turn.segments.clear();
         Ok(())
     }
 
-    fn accepts(&self, record: &Batch) -> bool {
+    fn accepts(&self, record: &Segment) -> bool {
         self.declined != Some(record.key)
     }
 
@@ -87,7 +87,7 @@ pub struct Rig {
     reader_wakes_at: Option<Time>,
     input_has_ended: bool,
     pub offered: Vec<String>,
-    pub lost: Vec<Batch>,
+    pub lost: Vec<Segment>,
     pub bucket: Arc<Bucket>,
     pub tally: Arc<Tally>,
     time: Arc<VirtualTime>,
@@ -220,8 +220,8 @@ impl Rig {
     }
 
     pub fn put_back(&mut self, at: Time, record: &str) -> &mut Self {
-        let batch = self.run_until(at).batches(record).remove(0);
-        self.bucket.put_back(batch);
+        let segment = self.run_until(at).segments(record).remove(0);
+        self.bucket.put_back(segment);
         self.sleeper.waker().wake();
         self
     }
@@ -284,9 +284,9 @@ impl Rig {
                 return;
             }
             let text = self.unread.pop_front().unwrap();
-            let batches = self.batches(&text);
-            self.offered.extend(texts(&batches));
-            let mut rejected = inlet.pour(batches);
+            let segments = self.segments(&text);
+            self.offered.extend(texts(&segments));
+            let mut rejected = inlet.pour(segments);
             if self.setup.overflow == Overflow::Fail && !rejected.is_empty() {
                 inlet.keep_unsent(rejected.drain(..));
                 self.inlet.take().unwrap().close();
@@ -313,10 +313,10 @@ impl Rig {
         let now = self.now;
         self.is_waking = false;
         if let Some(mut turn) = self.writing.take() {
-            self.sent.extend(texts(&turn.batches).into_iter().map(|text| (now, text)));
-            for batch in &turn.batches {
-                self.gaps.push(batch.gap().map_or(0, |gap| gap.count));
-                self.gaps.resize(self.gaps.len() + batch.size().records as usize - 1, 0);
+            self.sent.extend(texts(&turn.segments).into_iter().map(|text| (now, text)));
+            for segment in &turn.segments {
+                self.gaps.push(segment.gap().map_or(0, |gap| gap.count));
+                self.gaps.resize(self.gaps.len() + segment.size().records as usize - 1, 0);
             }
             self.writes += 1;
             self.outlet.send(&mut turn).unwrap();
@@ -340,7 +340,7 @@ impl Rig {
     }
 
     /// The lines of `text`, in the framing of the setup.
-    fn batches(&self, text: &str) -> Vec<Batch> {
+    fn segments(&self, text: &str) -> Vec<Segment> {
         let framing = self.setup.framing;
         let framed = |line: &str| match (framing, line.strip_suffix('\n')) {
             (Framing::Delimited(0), Some(text)) => format!("{text}\0"),
@@ -356,14 +356,14 @@ impl Rig {
             if self.setup.is_log && passes(record) { Role::Exempt } else { Role::Paced }
         };
         let groups = records.chunk_by(|one, next| key(one) == key(next) && role(one) == role(next));
-        let batch = |group: &[String]| {
+        let segment = |group: &[String]| {
             let count = framing.measure(group.concat().as_bytes()).records;
-            let mut batch = Batch::new(group.concat().into(), count, framing, self.now);
-            batch.key = key(&group[0]);
-            batch.role = role(&group[0]);
-            batch
+            let mut segment = Segment::new(group.concat().into(), count, framing, self.now);
+            segment.key = key(&group[0]);
+            segment.role = role(&group[0]);
+            segment
         };
-        groups.map(batch).collect()
+        groups.map(segment).collect()
     }
 
     pub fn dropped_at_the_end(&self) -> u64 {

@@ -17,10 +17,10 @@ use anyhow::Result;
 
 pub use self::curl::why_curl_hides_refusals;
 pub use self::program::find_program;
-use self::template::{Encoding, Marker, Segment};
+use self::template::{Encoding, Marker, Piece};
 pub use self::template::{FieldSyntax, Syntax};
 use crate::exit::Exit;
-use crate::input::{Batch, Field, Record};
+use crate::input::{Field, Record, Segment};
 use crate::quote::{escaped, quoted_name};
 use crate::sys;
 
@@ -54,7 +54,7 @@ pub struct Command {
 
 #[derive(Debug)]
 struct Word {
-    segments: Vec<Segment>,
+    pieces: Vec<Piece>,
     /// The program that would run this word as code, if records are to be checked for that.
     code_for: Option<&'static str>,
     /// Whether a record that starts this word must not look like an option.
@@ -87,7 +87,7 @@ impl Command {
         if !words.iter().any(Word::has_marker) {
             refuse_field_lookalike(command, options.syntax)?;
             if options.appends_record {
-                words.push(Word::new(vec![Segment::Marker(Marker::RECORD)]));
+                words.push(Word::new(vec![Piece::Marker(Marker::RECORD)]));
             }
         }
         refuse_quoted_command(&command[0], &words[0])?;
@@ -132,7 +132,7 @@ impl Command {
     }
 
     /// The command line of a job. The error is why it, unlike others, cannot be run.
-    pub fn fill(&self, job: &Batch) -> Result<CommandLine<'_>, String> {
+    pub fn fill(&self, job: &Segment) -> Result<CommandLine<'_>, String> {
         if let Some(fault) = job.fault() {
             return Err(fault.into());
         }
@@ -192,7 +192,7 @@ impl Command {
     }
 
     /// Explains a failure to start: by a fault of this record, or by an error that ends the run.
-    pub fn cannot_start(&self, record: &Batch, error: io::Error) -> Result<String> {
+    pub fn cannot_start(&self, record: &Segment, error: io::Error) -> Result<String> {
         if error.kind() == io::ErrorKind::ArgumentListTooLong {
             Ok(too_long(record.text()))
         } else if self.program.is_none() {
@@ -204,14 +204,14 @@ impl Command {
 }
 
 impl Word {
-    fn new(segments: Vec<Segment>) -> Self {
-        Self { segments, code_for: None, guards_options: false }
+    fn new(pieces: Vec<Piece>) -> Self {
+        Self { pieces, code_for: None, guards_options: false }
     }
 
     fn markers(&self) -> impl Iterator<Item = &Marker> {
-        self.segments.iter().filter_map(|segment| match segment {
-            Segment::Marker(marker) => Some(marker),
-            Segment::Text(_) => None,
+        self.pieces.iter().filter_map(|piece| match piece {
+            Piece::Marker(marker) => Some(marker),
+            Piece::Text(_) => None,
         })
     }
 
@@ -226,9 +226,8 @@ impl Word {
     }
 
     fn text_length(&self) -> usize {
-        let length =
-            |segment: &Segment| if let Segment::Text(text) = segment { text.len() } else { 0 };
-        self.segments.iter().map(length).sum()
+        let length = |piece: &Piece| if let Piece::Text(text) = piece { text.len() } else { 0 };
+        self.pieces.iter().map(length).sum()
     }
 
     /// Adds one argument, and its NUL, to `line`.
@@ -241,10 +240,10 @@ impl Word {
         // The length of the value that the word starts with, if it does.
         let mut leading = 0;
         let mut doubtful = Vec::new();
-        for segment in &self.segments {
-            let marker = match segment {
-                Segment::Marker(marker) => marker,
-                Segment::Text(text) => {
+        for piece in &self.pieces {
+            let marker = match piece {
+                Piece::Marker(marker) => marker,
+                Piece::Text(text) => {
                     line.extend_from_slice(text);
                     continue;
                 }
@@ -283,10 +282,10 @@ impl Word {
     /// A record must not be able to steer a terminal.
     fn fill_as_tag(&self, record: Record, for_terminal: bool) -> Result<Arc<[u8]>, String> {
         let mut tag = Vec::new();
-        for segment in &self.segments {
-            match segment {
-                Segment::Text(text) => tag.extend_from_slice(text),
-                Segment::Marker(marker) => {
+        for piece in &self.pieces {
+            match piece {
+                Piece::Text(text) => tag.extend_from_slice(text),
+                Piece::Marker(marker) => {
                     let value = marker.value(record)?;
                     let value = marker.encoding.encode(&value)?;
                     if for_terminal {
@@ -323,7 +322,7 @@ impl Word {
 
 fn parse_tag(template: Option<&OsStr>, syntax: Syntax) -> Result<Word> {
     let Some(template) = template else {
-        return Ok(Word::new(vec![Segment::Marker(Marker::RECORD), Segment::Text(b"\t".into())]));
+        return Ok(Word::new(vec![Piece::Marker(Marker::RECORD), Piece::Text(b"\t".into())]));
     };
     let mut text = template.as_bytes().to_vec();
     while let Some(at) = memchr::memmem::find(&text, br"\t") {
@@ -370,9 +369,8 @@ fn refuse_field_lookalike(command: &[OsString], syntax: Syntax) -> Result<()> {
 
 /// Catches `-- 'echo {}'`, which is how GNU parallel is called.
 fn refuse_quoted_command(name: &OsStr, word: &Word) -> Result<()> {
-    let has_blank =
-        |segment: &Segment| matches!(segment, Segment::Text(text) if text.contains(&b' '));
-    if word.has_marker() && word.segments.iter().any(has_blank) {
+    let has_blank = |piece: &Piece| matches!(piece, Piece::Text(text) if text.contains(&b' '));
+    if word.has_marker() && word.pieces.iter().any(has_blank) {
         let (name, hint) = (quoted_name(name), program::QUOTES_HINT);
         return Err(Exit::Usage.because(format!("cannot run {name}: {hint}")));
     }
@@ -396,7 +394,7 @@ fn refuse_repeated_code(command: &[OsString], words: &[Word]) -> Result<()> {
 /// each record, all in one turn.
 fn refuse_repeated_for_curl(command: &[OsString], words: &[Word]) -> Result<()> {
     for (index, word) in words.iter().enumerate().filter(|(_, word)| word.is_repeated()) {
-        let is_query = matches!(&word.segments[0], Segment::Text(text) if text.contains(&b'?'));
+        let is_query = matches!(&word.pieces[0], Piece::Text(text) if text.contains(&b'?'));
         if curl::is_option_value(command, index)
             || (is_query && curl::arguments_of_curl(command).is_some())
         {

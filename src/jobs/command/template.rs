@@ -31,7 +31,7 @@ pub struct FieldSyntax<'a> {
 }
 
 #[derive(Debug)]
-pub enum Segment {
+pub enum Piece {
     Text(Vec<u8>),
     Marker(Marker),
 }
@@ -63,21 +63,21 @@ pub enum Encoding {
 }
 
 impl Syntax<'_> {
-    pub fn parse(self, word: &[u8]) -> Vec<Segment> {
-        let (mut segments, mut at) = (Vec::new(), 0);
+    pub fn parse(self, word: &[u8]) -> Vec<Piece> {
+        let (mut pieces, mut at) = (Vec::new(), 0);
         while at < word.len() {
             if let Some((marker, length)) = self.marker_at(word, at) {
-                segments.push(Segment::Marker(marker));
+                pieces.push(Piece::Marker(marker));
                 at += length;
                 continue;
             }
-            match segments.last_mut() {
-                Some(Segment::Text(text)) => text.push(word[at]),
-                _ => segments.push(Segment::Text(vec![word[at]])),
+            match pieces.last_mut() {
+                Some(Piece::Text(text)) => text.push(word[at]),
+                _ => pieces.push(Piece::Text(vec![word[at]])),
             }
             at += 1;
         }
-        segments
+        pieces
     }
 
     /// The marker that starts at `at`, and its length.

@@ -10,20 +10,20 @@ use super::csv::Layout;
 use super::{Allowance, Framing, Key, Size};
 use crate::pace::{Cost, Time};
 
-/// What a batch costs beside its bytes: itself, its links in a queue, and the allocator's headers.
+/// What a segment costs beside its bytes: itself, its links in a queue, and the allocator's headers.
 const OVERHEAD: u64 = 160;
-/// A batch of this length fills nearly all of the buffer that it was read into.
+/// A segment of this length fills nearly all of the buffer that it was read into.
 const TOO_LONG_TO_COPY: usize = 1 << 20;
 /// A flood evicts all but its last few records, and up to this many are found from the end.
 const FOUND_FROM_THE_END: u64 = 16;
 
-/// Consecutive records that share all that is known of them. A read of plain lines is one batch,
+/// Consecutive records that share all that is known of them. A read of plain lines is one segment,
 /// and handling it as one is what makes the bucket fast.
 ///
-/// The framing tells the records of a batch apart. One that it cannot, such as a stack trace, is a
-/// batch of its own.
+/// The framing tells the records of a segment apart. One that it cannot, such as a stack trace, is a
+/// segment of its own.
 #[derive(Clone, Debug)]
-pub struct Batch {
+pub struct Segment {
     bytes: Bytes,
     records: u64,
     memory: u64,
@@ -31,7 +31,7 @@ pub struct Batch {
     pub framing: Framing,
     pub arrived: Time,
     pub key: Key,
-    /// The bucket sets it, and it holds only while the batch is in there.
+    /// The bucket sets it, and it holds only while the segment is in there.
     pub lane: LaneId,
     pub role: Role,
     pub details: Option<Box<Details>>,
@@ -121,7 +121,7 @@ pub struct Gap {
     pub key: Box<[u8]>,
 }
 
-impl Batch {
+impl Segment {
     /// So many `records` with no key, of which nothing more is known.
     #[inline]
     pub fn new(bytes: Bytes, records: u64, framing: Framing, arrived: Time) -> Self {
@@ -148,7 +148,7 @@ impl Batch {
     }
 
     /// Makes the first record of a job stand for all its `members`, which are in `bytes`.
-    pub fn into_bundle(mut self, bytes: Vec<u8>, members: Vec<Member>) -> Self {
+    pub fn into_batch(mut self, bytes: Vec<u8>, members: Vec<Member>) -> Self {
         self.bytes = bytes.into();
         self.details_mut().members = members;
         self.weighed()
@@ -318,7 +318,7 @@ impl Batch {
         std::mem::replace(self, front)
     }
 
-    /// Gives it a buffer of its own. A short batch that waits must not keep a whole read alive.
+    /// Gives it a buffer of its own. A short segment that waits must not keep a whole read alive.
     pub fn unshare(&mut self) {
         if !self.has_own_buffer && self.bytes.len() < TOO_LONG_TO_COPY {
             self.bytes = Bytes::copy_from_slice(&self.bytes);
