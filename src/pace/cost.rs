@@ -1,3 +1,6 @@
+//! Amounts that count against a quota, such as requests, bytes or tokens, as exact fixed-point
+//! numbers.
+
 use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
@@ -8,7 +11,8 @@ use super::MAX_AMOUNT;
 
 const BILLION: u128 = 1_000_000_000;
 
-/// What a record uses of a quota. It is kept in billionths, so ten costs of 0.1 make exactly 1.
+/// The amount of a quota that a record uses. The value is stored in billionths, so ten costs of 0.1
+/// add up to exactly 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Cost(pub(super) u128);
@@ -20,7 +24,8 @@ impl Cost {
         Self(units as u128 * BILLION)
     }
 
-    /// Reads a decimal number of at least 0. One too large for any quota stays too large.
+    /// Parses a non-negative decimal number. A huge number is clamped to a value that still exceeds
+    /// every quota, and a tiny one is rounded up to one billionth so that it is not free.
     pub fn parse(text: &str) -> Option<Self> {
         let number = text.trim().parse().ok().filter(|n: &f64| n.is_finite() && *n >= 0.0)?;
         let billionths = (number.fract() * BILLION as f64).round() as u128;
@@ -32,12 +37,12 @@ impl Cost {
         Self(self.0.saturating_mul(count.into()))
     }
 
-    /// How many times `each` fits in it.
+    /// Returns `self / each`, rounded down, or `u64::MAX` if `each` is zero.
     pub fn how_many(self, each: Self) -> u64 {
         self.0.checked_div(each.0).map_or(u64::MAX, |count| count.try_into().unwrap_or(u64::MAX))
     }
 
-    /// The whole units in it.
+    /// Returns the cost rounded down to whole units.
     pub fn floor(self) -> u64 {
         (self.0 / BILLION).try_into().unwrap_or(u64::MAX)
     }
@@ -51,7 +56,7 @@ impl Add for Cost {
     }
 }
 
-/// Stops at zero.
+/// Subtraction saturates: a result that would be negative is zero.
 impl Sub for Cost {
     type Output = Self;
 
@@ -89,10 +94,11 @@ impl TryFrom<String> for Cost {
     }
 }
 
+/// The maximum number of `--quota` options in one run.
 pub const MOST_QUOTAS: usize = 8;
 
-/// What records cost by their fields: one sum for each quota, in the order they were given.
-/// It is zero for a quota on records or bytes.
+/// The cost of some records under each `--quota`, in command-line order. Only a quota that adds up
+/// a field uses its entry; the entry of a quota on records or bytes is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Costs(pub [Cost; MOST_QUOTAS]);
 
@@ -110,7 +116,7 @@ impl AddAssign<&[Cost]> for Costs {
     }
 }
 
-/// Stops at zero.
+/// Subtraction saturates: a result that would be negative is zero.
 impl SubAssign<&[Cost]> for Costs {
     fn sub_assign(&mut self, costs: &[Cost]) {
         self.0.iter_mut().zip(costs).for_each(|(sum, &cost)| *sum = *sum - cost);

@@ -1,9 +1,16 @@
+//! Separates the unusual part of a delay from the part that every record has.
+
 use std::time::Duration;
 
-/// Tells a step that was held up from one that is always slow. A delay that every record
-/// shares, such as starting a process, does not make them uneven.
+/// Measures how much longer than usual a repeated operation took, such as a write or the start of a
+/// process.
+///
+/// A delay that is the same for every record shifts the output but keeps it evenly spaced, so only
+/// the time beyond the usual duration counts as lateness.
 pub struct Lateness {
+    /// The estimate of the usual duration, or `None` before the first measurement.
     usual: Option<Duration>,
+    /// The upper bound of `usual`. Any time beyond this bound always counts as lateness.
     longest_usual: Duration,
 }
 
@@ -12,9 +19,10 @@ impl Lateness {
         Self { usual: None, longest_usual }
     }
 
-    /// By how much `taken` was longer than usual.
+    /// Records that the operation took `taken`, and returns how much longer than usual that was.
     pub fn of(&mut self, taken: Duration) -> Duration {
-        // It rises slowly and falls at once, so that a few slow steps in a row still stand out.
+        // The estimate of the usual duration rises by at most an eighth per call, but falls at
+        // once, so that several slow operations in a row are all reported as late.
         let ceiling = self
             .usual
             .map_or(self.longest_usual, |usual| usual + usual / 8 + Duration::from_micros(1));

@@ -1,4 +1,5 @@
-//! The limit on all records together: this run's own, or a named bucket's.
+//! The interface between the bucket and the overall limit: the rate and quotas that apply to all
+//! records together, whatever their keys.
 
 use std::time::Duration;
 
@@ -6,68 +7,74 @@ use anyhow::Result;
 
 use super::{Costs, Demand, Pacer, Reply, Time};
 
-/// How much may leave at one moment.
+/// The most that the overall limit allows to leave in one turn.
 #[derive(Clone, Copy, Debug)]
 pub struct Grant {
-    /// In the rate's unit.
+    /// The number of records or bytes that the rate allows, in the rate's unit.
     pub units: u64,
-    /// What is left of each quota.
+    /// The amount that each quota still allows.
     pub quotas: Costs,
 }
 
-/// What, other than the rate, keeps the next record from leaving.
+/// A reason, other than the rate, why the next record cannot leave.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Obstacle {
+    /// `leaky ctl pause` has paused the named bucket.
     Paused,
-    /// The quota at this index is used up.
-    Quota {
-        index: usize,
-        until: Time,
-    },
-    /// The server is refusing.
-    Refused {
-        until: Time,
-    },
+    /// The `--quota` with this `index` has too little room for the record before the time `until`.
+    Quota { index: usize, until: Time },
+    /// Under `--adapt`, the server has refused a try, so no job starts before the time `until`.
+    Refused { until: Time },
 }
 
-/// All of this is called under the bucket's lock, so none of it may block or do I/O.
-/// A limit that learns something on another thread wakes the writer, which then asks again.
+/// The overall limit, which is either private to this run or shared through a named bucket.
+///
+/// Every method is called while the bucket is locked, so no method may block or do I/O. An
+/// implementation that receives new information on another thread wakes the writer, which then
+/// calls [`Self::deadline`] again.
 pub trait Limit: Send {
-    /// The rate and burst in force, after `ctl rate` and under `--adapt`.
+    /// Returns the current rate and burst, including any change made by `ctl rate` or `--adapt`.
     fn pacer(&self) -> Pacer;
 
-    /// When to come back for a record that uses `costs` of the quotas: `now` or earlier if it is
-    /// due, and `Time::NEVER` to wait for a wake-up. `demand.total` is what one turn could carry,
-    /// and `waiting` all that is in the bucket, both in the rate's unit.
+    /// Returns the time at which the next record may leave. A time up to `now` means that the
+    /// record is due, and `Time::NEVER` means that the writer must wait until it is woken.
+    ///
+    /// `costs` is what the record uses of each quota. `demand.total` is the amount that one turn
+    /// could carry, and `waiting` is the amount in the whole bucket, both in the rate's unit.
     fn deadline(&mut self, demand: Demand, waiting: u64, costs: &Costs, now: Time) -> Result<Time>;
 
-    /// Called instead while no turn is wanted.
+    /// Tells the limit that no record is waiting for a turn. The writer calls this method in place
+    /// of [`Self::deadline`].
     fn idle(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Why a record that uses `costs` has to wait, if it is not just for the rate.
+    /// Returns why a record that uses `costs` of the quotas has to wait, or `None` if only the rate
+    /// delays the record.
     fn obstacle(&self, costs: &Costs, now: Time) -> Option<Obstacle>;
 
-    /// What may leave in the turn that is due, if records have been waiting from `since` on.
+    /// Returns how much may leave in the turn that is due at `now`. Records have been waiting
+    /// without a break from the time `since`.
     fn grant(&self, since: Time, now: Time) -> Grant;
 
-    /// What could leave at once if it were asked for, as far as is known here.
-    /// That much of what arrives takes no room in the bucket.
+    /// Returns an estimate of how much could leave immediately. Arriving records up to this amount
+    /// do not have to wait, so they do not count against the bucket's capacity.
     fn available(&self, now: Time) -> Grant {
         self.grant(now, now)
     }
 
-    /// Records that so many `units` and `costs` of a grant left at `now`.
+    /// Charges the rate with `units`, and the quotas with `costs`, for records that left at `now`
+    /// and had been waiting from the time `since`.
     fn charge(&mut self, units: u64, costs: &Costs, since: Time, now: Time);
 
-    /// Records that what was last charged really left this much later.
+    /// Corrects the most recent charge: its records really left later than the charged time, by the
+    /// duration `by`.
     fn left_late(&mut self, by: Duration);
 
-    /// Lets nothing leave for one interval from `now`.
+    /// Prevents any record from leaving for one interval of the rate, starting at `now`.
     fn skip_interval(&mut self, now: Time);
 
-    /// Under `--adapt`, records how the try that was charged at `started` ended.
-    /// Returns whether that has ended a pause.
+    /// Tells the `--adapt` controller how the server replied to the try that started at `started`.
+    /// Returns `true` if this reply ends a pause that a refusal had caused.
     fn record_outcome(&mut self, reply: Reply, started: Time, now: Time) -> bool;
 }

@@ -1,34 +1,53 @@
-//! A dual leaky bucket. One schedule keeps the sustained rate, so that lateness is repaid and
-//! nothing drifts. The other keeps a peak rate 5% higher, so that it is never repaid in a clump.
+//! The pacer, which decides when each record or byte may leave.
 //!
-//! Each is a GCRA: one time, before which the next unit may not leave. At 10/s, records are due at
-//! 0, 100, 200 and 300 ms. If the second leaves at 130, the sustained schedule still says 200, but
-//! the peak interval of 95.2 ms puts the next ones at 225.2, 320.5 and 415.7, and so on until they
-//! are on time again.
+//! A *unit* is one record or one byte, whichever the rate counts, and the *interval* is the time
+//! that one unit takes at the rate. A unit may leave only when two schedules both allow it:
+//!
+//! - The *sustained* schedule advances by one interval per unit. After a late write it lets the
+//!   output catch up, so the average rate does not drift.
+//! - The *peak* schedule allows a rate that is 5% higher, counted from the actual writes. It makes
+//!   the output catch up gradually instead of in a burst.
+//!
+//! Each schedule is a generic cell rate algorithm (GCRA): it stores only the earliest time at which
+//! the next unit may leave. At 10/s, records are due at 0, 100, 200 and 300 ms. If the second
+//! leaves at 130, the sustained schedule still says 200, but the peak interval of 95.2 ms puts the
+//! next ones at 225.2, 320.5 and 415.7, and so on until they are on time again.
+//!
+//! Above 1,000 units a second, a millisecond's worth of units, the *quantum*, shares one write.
 
 use std::time::Duration;
 
 use super::{Rate, Time};
 
-/// Lateness beyond this is an outage, not jitter, and is not made up for.
+/// A delay longer than this is treated as a stall rather than as jitter: the schedule restarts, and
+/// the output does not catch up on the lost time.
 const STALL: Duration = Duration::from_millis(50);
 
-/// A slightly slow consumer makes every write slightly late. Unchecked, that would add up to
-/// hours above the rate once it recovers.
-const MAX_DEBT: Duration = Duration::from_millis(100);
+/// The furthest that the sustained schedule may fall behind the clock.
+///
+/// A consumer that is slightly too slow makes every write slightly late. Without this bound, the
+/// lateness would accumulate, and the output could run at the peak rate for hours after the
+/// consumer recovers.
+const MAX_LAG: Duration = Duration::from_millis(100);
 
-/// Every wake-up is late, by up to about this much. Where 5% of an interval is less, the peak
-/// schedule forgives the difference, or it would hold the pace below the rate.
+/// The typical worst delay with which the operating system wakes a sleeping thread.
+///
+/// At high rates this delay exceeds the 5% of an interval by which the peak schedule lets the
+/// output catch up. The peak schedule then tolerates the excess, because otherwise ordinary wake-up
+/// delays would keep the output below the rate.
 const WAKE_UP_DELAY: Duration = Duration::from_micros(200);
 
-/// The peak interval is 20/21 of the sustained one.
+/// `peak interval = sustained interval * PEAK_PARTS / SUSTAINED_PARTS`, so the peak rate is 5%
+/// higher than the sustained rate.
 const PEAK_PARTS: i128 = 20;
 const SUSTAINED_PARTS: i128 = 21;
 
-/// The fraction of a nanosecond that makes both intervals whole numbers, so nothing is rounded.
+/// A time or duration in ticks. A tick is a fraction of a nanosecond, chosen for each rate so that
+/// the sustained and the peak interval are both whole numbers, and no rounding error accumulates.
 type Ticks = i128;
 
-/// When the next unit may leave, by each schedule. Unused burst shows as a time in the past.
+/// The earliest time at which the next unit may leave, according to the sustained schedule and to
+/// the peak schedule. A time in the past means that some of the `--burst` is available.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Schedule {
     sustained: Ticks,
@@ -43,14 +62,14 @@ impl Schedule {
     }
 }
 
-/// What is waiting, in the rate's unit.
+/// The records that are waiting for a turn. Amounts are in the rate's unit: records or bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Demand {
-    /// The cost of the first record.
+    /// The amount that the first waiting record counts for.
     pub first: u64,
-    /// The cost of them all.
+    /// The amount that all the waiting records count for together.
     pub total: u64,
-    /// Since when something has been ready to leave, without a break.
+    /// The time since which at least one record has been waiting without a break.
     pub since: Time,
 }
 
@@ -60,7 +79,8 @@ impl Demand {
     }
 }
 
-/// The constants of one rate and burst. Any number of [`Schedule`]s can share them.
+/// The pacing rules for one rate and burst. A `Pacer` is immutable; the state that changes is in a
+/// [`Schedule`], so all keys can share one `Pacer`.
 #[derive(Clone, Copy, Debug)]
 pub struct Pacer {
     rate: Rate,
@@ -69,13 +89,19 @@ pub struct Pacer {
     ticks_per_ns: i64,
     interval: Ticks,
     peak_interval: Ticks,
-    /// How far the burst lets each schedule lag.
+    /// How far the sustained schedule may lag behind the clock after idle time, which is what
+    /// allows a burst: `(burst - 1) * interval`.
     credit: Ticks,
+    /// How far the peak schedule may lag behind the clock: enough for the burst, for the other
+    /// units of a quantum, and for [`WAKE_UP_DELAY`].
     peak_credit: Ticks,
-    /// How long units may gather to share a write.
+    /// How long the first unit of a quantum waits for the others that share its write: `(quantum -
+    /// 1) * interval`.
     gathering: Ticks,
+    /// [`STALL`] in ticks, plus the `gathering` time, which is not lateness.
     stall: Ticks,
-    max_debt: Ticks,
+    /// [`MAX_LAG`] in ticks.
+    max_lag: Ticks,
 }
 
 impl Pacer {
@@ -85,9 +111,9 @@ impl Pacer {
         let interval = rate.period_ns as Ticks * SUSTAINED_PARTS;
         let peak_interval = rate.period_ns as Ticks * PEAK_PARTS;
         let quantum = rate.quantum();
-        let (extra_burst, sharers) = (Ticks::from(burst - 1), Ticks::from(quantum - 1));
+        let (extra_burst, others_in_quantum) = (Ticks::from(burst - 1), Ticks::from(quantum - 1));
         let headroom = (interval - peak_interval) * Ticks::from(quantum);
-        let forgiven = (ticks(WAKE_UP_DELAY) - headroom).max(0);
+        let wake_up_tolerance = (ticks(WAKE_UP_DELAY) - headroom).max(0);
         Self {
             rate,
             burst,
@@ -96,10 +122,10 @@ impl Pacer {
             interval,
             peak_interval,
             credit: extra_burst * interval,
-            peak_credit: (extra_burst + sharers) * peak_interval + forgiven,
-            gathering: sharers * interval,
-            stall: ticks(STALL) + sharers * interval,
-            max_debt: ticks(MAX_DEBT),
+            peak_credit: (extra_burst + others_in_quantum) * peak_interval + wake_up_tolerance,
+            gathering: others_in_quantum * interval,
+            stall: ticks(STALL) + others_in_quantum * interval,
+            max_lag: ticks(MAX_LAG),
         }
     }
 
@@ -111,18 +137,20 @@ impl Pacer {
         self.burst
     }
 
-    /// The same burst at another rate.
+    /// Returns a pacer with the same burst and the given `rate`.
     pub fn at(&self, rate: Rate) -> Self {
         Self::new(rate, self.burst)
     }
 
-    /// How many units may leave at `now`, if records have been waiting from `since` on.
+    /// Returns how many units may leave at `now`. Records have been waiting without a break from
+    /// the time `since`.
     pub fn allowance(&self, schedule: Schedule, since: Time, now: Time) -> u64 {
         let (schedule, now) = (self.current(schedule, since, now), self.ticks(now));
         if schedule.next() > now {
             return 0;
         } else if now - schedule.sustained < self.interval {
-            // The usual case needs no division.
+            // The schedule is less than one interval behind, so exactly one unit is due. This
+            // common case avoids the slow 128-bit divisions below.
             return 1;
         }
         let sustained = (now - schedule.sustained) / self.interval;
@@ -130,10 +158,11 @@ impl Pacer {
         sustained.min(peak) as u64 + 1
     }
 
-    /// When to make the next write.
+    /// Returns the time of the next write for the waiting records that `demand` describes.
     pub fn deadline(&self, schedule: Schedule, demand: Demand, now: Time) -> Time {
         let mut needed = self.needed_for(demand.first);
-        // After idle time, write at once instead of filling a 1 ms batch.
+        // In a steady flow, wait until a whole quantum is due, so that its units share one write.
+        // After idle time, skip that wait, so that the first record leaves without delay.
         if demand.first < self.quantum && !self.was_idle(schedule, demand.since) {
             needed = needed.max(demand.total.min(self.quantum));
         }
@@ -141,20 +170,21 @@ impl Pacer {
         self.time(self.advanced(schedule, needed - 1).next())
     }
 
-    /// Records that `cost` units left at `now`.
+    /// Advances `schedule` to account for `cost` units that left at `now`.
     #[inline(always)]
     pub fn charge(&self, schedule: &mut Schedule, cost: u64, since: Time, now: Time) {
         *schedule = self.advanced(self.current(*schedule, since, now), cost);
     }
 
-    /// Whether one record of this `cost` may leave now.
+    /// Returns whether one record that counts for `cost` units may leave at `now`.
     #[inline(always)]
     pub fn is_due(&self, schedule: Schedule, cost: u64, since: Time, now: Time) -> bool {
         let current = self.current(schedule, since, now);
         self.advanced(current, self.needed_for(cost) - 1).next() <= self.ticks(now)
     }
 
-    /// Records that what was last charged really left this much later.
+    /// Corrects the most recent charge: its units really left later than the charged time, by the
+    /// duration `by`. The output will catch up on that delay unless it is longer than [`STALL`].
     pub fn left_late(&self, schedule: &mut Schedule, by: Duration) {
         let late = self.ticks(Time(0) + by);
         schedule.peak += late;
@@ -163,18 +193,21 @@ impl Pacer {
         }
     }
 
-    /// Lets nothing leave for one interval from `now`, and cancels all credit and debt.
+    /// Prevents any unit from leaving for one interval from `now`. Saved-up burst is lost, and
+    /// earlier lateness is not caught up on.
     pub fn skip_interval(&self, schedule: &mut Schedule, now: Time) {
         schedule.sustained = schedule.sustained.max(self.ticks(now) + self.interval);
     }
 
-    /// From when on the schedule is as good as unused.
+    /// Returns the time from which `schedule` behaves like [`Schedule::UNUSED`], and so can be
+    /// discarded.
     pub fn forgettable_at(&self, schedule: Schedule) -> Time {
         let sustained = schedule.sustained + self.credit + self.gathering;
         self.time(sustained.max(schedule.peak + self.peak_credit))
     }
 
-    /// The schedule on which the next unit may leave at these times, which suit any rate.
+    /// Builds a schedule from the earliest times at which the sustained and the peak schedule allow
+    /// the next unit. Unlike ticks, these times do not depend on the rate.
     pub fn import(&self, sustained: Time, peak: Time) -> Schedule {
         Schedule { sustained: self.ticks(sustained), peak: self.ticks(peak) }
     }
@@ -183,7 +216,8 @@ impl Pacer {
         self.time(schedule.peak)
     }
 
-    /// The schedule without the credit that quiet time and stalls do not earn.
+    /// Returns `schedule` as it applies at `now`. Both of its times are moved forward as needed, so
+    /// that idle time or a stall never lets more than the burst leave at once.
     #[inline(always)]
     fn current(&self, schedule: Schedule, since: Time, now: Time) -> Schedule {
         let now = self.ticks(now);
@@ -191,7 +225,7 @@ impl Pacer {
         let earliest = if stalled || self.was_idle(schedule, since) {
             self.ticks(since).clamp(now - self.gathering, now)
         } else {
-            now - self.max_debt
+            now - self.max_lag
         };
         Schedule {
             sustained: schedule.sustained.max(earliest - self.credit),
@@ -203,7 +237,8 @@ impl Pacer {
         schedule.sustained + self.credit < self.ticks(since)
     }
 
-    /// A record larger than the burst leaves once the burst is whole, and is paid off afterwards.
+    /// Returns how many units must be due before a record of `cost` units may leave. A record that
+    /// is larger than the burst needs only the full burst; its excess delays the records after it.
     fn needed_for(&self, cost: u64) -> u64 {
         cost.clamp(1, self.burst)
     }
@@ -220,7 +255,7 @@ impl Pacer {
         Ticks::from(time.0) * Ticks::from(self.ticks_per_ns)
     }
 
-    /// Rounds up, so that a deadline is never early.
+    /// Converts `ticks` to a time. The result is rounded up, so that a deadline is never early.
     fn time(&self, ticks: Ticks) -> Time {
         let nanos = -(-ticks).div_euclid(self.ticks_per_ns.into());
         Time(nanos.clamp(Time::LONG_AGO.0.into(), Time::NEVER.0.into()) as i64)

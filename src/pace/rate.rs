@@ -1,16 +1,22 @@
+//! A rate as an exact fraction of records or bytes per nanosecond, and its spelling in messages.
+
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// The largest count or size that can be paced. It keeps every product within 128 bits.
+/// The largest number of records or bytes that can be paced at once. This bound keeps the pacer's
+/// products of amounts and intervals within 128 bits.
 pub const MAX_AMOUNT: u64 = 1 << 48;
 
-/// Copying more takes so long that the reader of one write meets the next.
+/// The most bytes that share one write. A larger write takes so long to copy that the consumer is
+/// still reading it when the next write is due.
 const LARGEST_BYTE_QUANTUM: u64 = 256 << 10;
+/// The most bits that a rate's amount and period may have without overflowing the pacer's
+/// arithmetic.
 const AMOUNT_BITS: u32 = 57;
 const PERIOD_BITS: u32 = 72;
-/// 10^12 a second.
+/// The highest rate, in units per nanosecond: 10^12 a second.
 const MOST_PER_NANOSECOND: u128 = 1_000;
 const SECOND_NS: u128 = 1_000_000_000;
 const YEAR_NS: u128 = 31_557_600 * SECOND_NS;
@@ -32,7 +38,8 @@ impl fmt::Display for Unit {
     }
 }
 
-/// So many units in so many nanoseconds, in lowest terms. Never zero.
+/// A rate of `amount` units in every `period_ns` nanoseconds. The fraction is in lowest terms, and
+/// neither number is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "(Unit, u128, u128)", into = "(Unit, u128, u128)")]
 pub struct Rate {
@@ -62,13 +69,15 @@ impl Rate {
         }
         let common = gcd(amount, period_ns);
         let (amount, period_ns) = (amount / common, period_ns / common);
-        // Only a rate like 0.3333333333333333/s has more digits than the pacer has bits.
+        // A rate with very many digits, such as 0.3333333333333333/s, would overflow the pacer's
+        // arithmetic. Drop the same number of low bits from the amount and the period until both
+        // fit.
         let surplus = |n: u128, bits| (n.ilog2() + 1).saturating_sub(bits);
         let shift = surplus(amount, AMOUNT_BITS).max(surplus(period_ns, PERIOD_BITS));
         Ok(Self { unit, amount: amount.div_ceil(1 << shift) as u64, period_ns: period_ns >> shift })
     }
 
-    /// The top rate, which no pipe can reach.
+    /// Returns the rate that `unlimited` stands for: the highest rate, which no pipe can reach.
     pub fn unlimited(unit: Unit) -> Self {
         Self { unit, amount: MOST_PER_NANOSECOND as u64, period_ns: 1 }
     }
@@ -77,7 +86,7 @@ impl Rate {
         self == Self::unlimited(self.unit)
     }
 
-    /// The same rate, or if it is unlimited and so suits any unit, the one that counts `unit`.
+    /// Returns an unlimited rate converted to `unit`, and any other rate unchanged.
     pub fn preferring(self, unit: Unit) -> Self {
         if self.is_unlimited() { Self::unlimited(unit) } else { self }
     }
@@ -86,20 +95,21 @@ impl Rate {
         self.unit
     }
 
-    /// How many whole units pass in `time`.
+    /// Returns how many whole units may leave in `time` at this rate.
     pub fn amount_in(self, time: Duration) -> u64 {
         let amount = time.as_nanos().saturating_mul(self.amount.into()) / self.period_ns;
         amount.min(MAX_AMOUNT.into()) as u64
     }
 
-    /// How long `amount` units take, rounded up.
+    /// Returns how long `amount` units take at this rate, rounded up to a nanosecond.
     pub fn time_for(self, amount: u64) -> Duration {
         let nanos = self.period_ns.saturating_mul(amount.into());
         let nanos = nanos.div_ceil(self.amount.into());
         Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
     }
 
-    /// How many units share a write: one up to 1,000 a second, and a millisecond's worth above.
+    /// Returns how many units share one write: one at rates up to 1,000 a second, and a
+    /// millisecond's worth at higher rates.
     pub fn quantum(self) -> u64 {
         let quantum = (u128::from(self.amount) * 1_000_000).div_ceil(self.period_ns) as u64;
         if self.unit == Unit::Bytes { quantum.min(LARGEST_BYTE_QUANTUM) } else { quantum }
@@ -124,7 +134,8 @@ impl From<Rate> for (Unit, u128, u128) {
     }
 }
 
-/// Spelled as on the command line, over the shortest period that holds a whole amount.
+/// Formats the rate as it is typed on the command line, using the first of `/s`, `/min`, `/h` and
+/// `/day` for which the amount is a whole number.
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if self.is_unlimited() {
@@ -141,7 +152,9 @@ impl fmt::Display for Rate {
                 return write!(f, "{}/{name}", spell(scaled / self.period_ns));
             }
         }
-        // Lowest terms in nanoseconds hide those in seconds: 10/7s is kept as 1 in 700,000,000.
+        // No standard period gives a whole amount, so reduce the fraction with its period in
+        // seconds. For example, 10/7s is stored as 1 per 700,000,000 ns, and is printed as 10/7s
+        // again.
         let common = gcd(amount * SECOND_NS, self.period_ns);
         let seconds = self.period_ns / common;
         if seconds < 1_000 || amount * SECOND_NS / common < 1_000 {
@@ -153,7 +166,7 @@ impl fmt::Display for Rate {
     }
 }
 
-/// The shortest exact spelling of a size: 8MiB, 64kB, 1.5MiB, 1001B.
+/// Returns the shortest exact spelling of a size, such as `8MiB`, `64kB`, `1.5MiB` or `1001B`.
 fn spell_size(bytes: u128) -> String {
     const UNITS: [(u128, &str); 8] = [
         (1_000_000_000_000, "TB"),

@@ -7,7 +7,7 @@ use super::*;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
-/// The same cases on every run, and no files left behind.
+/// Returns a property-test configuration with a fixed seed, which writes no regression files.
 pub fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
 }

@@ -1,9 +1,13 @@
-//! Quotas: no window, wherever it starts, has more than an amount.
+//! Quotas: limits on the total cost of the records in any sliding window of time.
 //!
-//! An exact answer needs the time of every record in the window. Instead, neighbouring records
-//! share a slice, which lapses when its newest record does. That errs only toward waiting.
+//! Enforcing a quota exactly would need the time of every record in the window. To bound the
+//! memory, records that left close together are grouped into a *slice*, which stores only their
+//! total cost and the time of the newest. A slice *lapses*, or stops counting, when its newest
+//! record leaves the window. Older records in the slice thus count for slightly too long, so leaky
+//! may wait longer than necessary, but never exceeds the quota.
 //!
-//! Named buckets replay these rules, so a change to them needs a new version of the stored format.
+//! All runs that share a named bucket must compute the same slices, so a change to these rules
+//! needs a new version of the stored format.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,28 +16,36 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cost, Time};
 
-/// Records reach a server after delays that differ, so the window is taken 1% longer than the
-/// server's, and at least this much.
+/// The smallest margin by which a quota's window is lengthened.
+///
+/// Network delays vary, so requests can reach a server closer together than they were sent. To
+/// allow for that, the window is 1% longer than the user stated, within this bound and
+/// [`MOST_MARGIN`].
 const LEAST_MARGIN: Duration = Duration::from_millis(50);
-/// With more, a job that runs every day would not fit a daily quota.
+/// The largest margin by which a quota's window is lengthened. With a larger margin, a job that
+/// cron starts every day would find yesterday's records still counted against a daily quota.
 const MOST_MARGIN: Duration = Duration::from_secs(2);
 
-/// A slice is full when its share of the amount and its share of the window add up to one part
-/// in this many. So slices are narrow where records are dense, and a window has twice this many.
+/// Sets the size of a slice, which is full when `slice cost / quota amount + slice duration / quota
+/// window >= 1 / PARTS`. Slices are therefore short where records are dense, and one window holds
+/// at most about `2 * PARTS` slices.
 const PARTS: u32 = 32;
 const MOST_SLICES: usize = 2 * PARTS as usize + 2;
 
-/// The most characters of stored slices, which lets eight quotas fit in 3 kB.
+/// The maximum length, in characters, of one quota's serialized slices. At this length, a named
+/// bucket with eight quotas fits in 3 kB.
 const STORED_LENGTH: usize = 300;
 
-/// The constants of one quota. What has been used of it is a [`Usage`].
+/// One quota: records that cost at most `amount` may leave in any `window`. A `Quota` is immutable;
+/// the record of what has left is a [`Usage`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quota {
     pub amount: Cost,
     pub window: Duration,
 }
 
-/// What has been charged to a quota, oldest first.
+/// The costs that have been charged to one quota, grouped into slices that are ordered from oldest
+/// to newest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Stored", into = "Stored")]
 pub struct Usage {
@@ -47,13 +59,14 @@ struct Slice {
 }
 
 impl Quota {
-    /// How much may be charged at `now`.
+    /// Returns the cost that the quota still allows at `now`.
     pub fn room(&self, usage: &Usage, now: Time) -> Cost {
         let live = usage.slices.iter().rev().take_while(|slice| self.lapse(slice.newest) > now);
         self.amount - live.map(|slice| slice.cost).sum()
     }
 
-    /// From when on `cost` fits: `LONG_AGO` if nothing is in its way, `NEVER` if it is too large.
+    /// Returns the earliest time at which the quota has room for `cost`. The result is `LONG_AGO`
+    /// if `cost` fits beside all recorded usage, and `NEVER` if `cost` exceeds the whole quota.
     pub fn deadline(&self, usage: &Usage, cost: Cost) -> Time {
         if cost > self.amount {
             return Time::NEVER;
@@ -66,7 +79,8 @@ impl Quota {
         in_the_way.map_or(Time::LONG_AGO, |slice| self.lapse(slice.newest))
     }
 
-    /// Records that `cost`, which fits at `now`, leaves between then and `by`.
+    /// Adds `cost` to `usage`, for records that leave between the times `now` and `by`. The caller
+    /// has checked that the quota has room for `cost` at `now`.
     pub fn charge(&self, usage: &mut Usage, cost: Cost, now: Time, by: Time) {
         let slices = &mut usage.slices;
         while slices.front().is_some_and(|slice| self.lapse(slice.newest) <= now) {
@@ -88,7 +102,8 @@ impl Quota {
         }
     }
 
-    /// Takes back `cost` that was charged to leave `by` that time, and did not leave.
+    /// Removes `cost` from `usage`, for records that were charged but never left. `by` is the time
+    /// that was passed to [`Self::charge`] for those records.
     pub fn refund(&self, usage: &mut Usage, cost: Cost, now: Time, by: Time) {
         if self.lapse(by) > now
             && let Some(slice) = usage.slices.iter_mut().find(|slice| slice.newest >= by)
@@ -97,16 +112,19 @@ impl Quota {
         }
     }
 
-    /// From when on the quota is as good as unused.
+    /// Returns the time at which every slice of `usage` has lapsed, so that `usage` can be
+    /// discarded.
     pub fn forgettable_at(&self, usage: &Usage) -> Time {
         usage.slices.back().map_or(Time::LONG_AGO, |slice| self.lapse(slice.newest))
     }
 
-    /// When a record that left at `time` stops counting.
+    /// Returns the time at which a record that left at `time` stops counting against the quota.
     fn lapse(&self, time: Time) -> Time {
         time + self.window + (self.window / 100).clamp(LEAST_MARGIN, MOST_MARGIN)
     }
 
+    /// Returns whether a slice with this `cost` and duration (`span`) is full, by the formula at
+    /// [`PARTS`].
     fn fills_slice(&self, cost: Cost, span: Duration) -> bool {
         let millionths = |part: u128, whole: u128| part.saturating_mul(1_000_000) / whole.max(1);
         let of_window = millionths(span.as_nanos(), self.window.as_nanos());
@@ -117,7 +135,9 @@ impl Quota {
 impl Usage {
     pub const UNUSED: Self = Self { slices: VecDeque::new() };
 
-    /// Takes in another view of the same records, so that at any time the greater use counts.
+    /// Merges another copy of the same quota's usage into this one. Either copy may lack some
+    /// records, so for every point in time, the result has the larger of the two totals charged
+    /// since then.
     pub fn merge(&mut self, other: &Self) {
         let mut times: Vec<_> =
             self.slices.iter().chain(&other.slices).map(|it| it.newest).collect();
@@ -137,27 +157,31 @@ impl Usage {
         self.slices.iter().filter(|slice| slice.newest >= time).map(|slice| slice.cost).sum()
     }
 
-    /// Moves it to another clock, which reads `to` when this one reads `from`.
+    /// Converts the times of all slices to another clock, which reads `to` at the moment when the
+    /// original clock reads `from`.
     pub fn rebase(&mut self, from: Time, to: Time) {
         for slice in &mut self.slices {
             slice.newest = slice.newest.rebased(from, to);
         }
     }
 
-    /// What storing it and reading it back gives.
+    /// Returns the usage as it would be after being serialized and read back: times are rounded up
+    /// to milliseconds, and slices may be merged.
     pub fn into_stored(self) -> Self {
         Stored::from(self).try_into().expect("what is stored can be read")
     }
 
-    /// Records that what was charged `at` that time really left this much later.
+    /// Corrects the charge that was made at the time `at`: its records really left later, by the
+    /// duration `by`.
     pub fn left_late(&mut self, at: Time, by: Duration) {
         if let Some(slice) = self.slices.back_mut().filter(|slice| slice.newest >= at) {
             slice.newest = slice.newest.max(at + by);
         }
     }
 
-    /// Joins the two neighbours that make the narrowest slice. The oldest is left alone, since
-    /// where it starts is not known.
+    /// Merges the two adjacent slices that together cover the shortest time. The oldest slice is
+    /// never merged, because a slice starts where the one before it ends, so the oldest has no
+    /// known start.
     fn merge_narrowest(&mut self) {
         let span = |&later: &usize| self.slices[later].newest.since(self.slices[later - 2].newest);
         if let Some(later) = (2..self.slices.len()).min_by_key(span) {
@@ -167,8 +191,9 @@ impl Usage {
     }
 }
 
-/// The time of the oldest slice, and a `GAP:COST` for each slice. A gap is the milliseconds
-/// since the slice before, rounded up.
+/// The serialized form of a [`Usage`]: the time of the oldest slice, and a space-separated
+/// `GAP:COST` for each slice. `GAP` is the time since the previous slice in milliseconds, rounded
+/// up.
 #[derive(Serialize, Deserialize)]
 struct Stored(Time, String);
 
