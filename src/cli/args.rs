@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum, ValueHint};
 
-use super::help::USAGE;
 use super::jobs::JobArgs;
 use super::limits::{BucketArgs, KeyArgs, LimitArgs};
 use super::logs::LogArgs;
@@ -16,6 +15,12 @@ use super::replay::TimeArgs;
 use super::reports::ReportArgs;
 use super::units;
 use crate::pace::Rate;
+
+pub const USAGE: &str = "\
+leaky [OPTIONS] RATE [FILE]...
+       leaky [OPTIONS] RATE [FILE]... -- COMMAND [ARG]...
+       leaky wait RATE --name NAME [--timeout DURATION]
+       leaky ctl NAME status|pause|resume|reset|rate RATE";
 
 /// Pace lines, bytes or jobs at an even rate
 ///

@@ -1,7 +1,7 @@
 //! The command line: from words to checked settings.
 
 mod args;
-mod completions;
+mod generated;
 mod help;
 mod jobs;
 mod limits;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::args::{Cli, Document, Throttle};
+use super::args::{Cli, Throttle};
 use super::units::Amount;
-use super::{Invocation, completions, help, jobs, limits, named, records};
+use super::{Invocation, generated, jobs, limits, named, records};
 use crate::bucket::BucketSettings;
 use crate::input::{Content, Framing, InputSettings, Measure, QuotaRule, Source};
 use crate::jobs::FieldSyntax;
@@ -18,7 +18,7 @@ use crate::run::{Destination, ReportSettings, Settings};
 pub fn resolve(Cli { subcommand, throttle: args }: Cli) -> Result<Invocation> {
     Ok(match (subcommand, args.generate, args.rate) {
         (Some(command), ..) => named::resolve(command)?,
-        (None, Some(document), _) => Invocation::Print(render(document)),
+        (None, Some(document), _) => Invocation::Print(generated::text(document).into()),
         (None, None, rate) => {
             Invocation::Throttle(Box::new(settings(rate.expect("clap requires it"), args)?))
         }
@@ -139,13 +139,4 @@ fn sources(files: &[PathBuf]) -> Vec<Source> {
         if path.as_os_str() == "-" { Source::Stdin } else { Source::File(path.clone()) }
     };
     if files.is_empty() { vec![Source::Stdin] } else { files.iter().map(source).collect() }
-}
-
-fn render(document: Document) -> String {
-    match document {
-        Document::Man => help::man_page(),
-        Document::Bash => completions::bash(),
-        Document::Zsh => completions::zsh(),
-        Document::Fish => completions::fish(),
-    }
 }

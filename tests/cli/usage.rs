@@ -151,7 +151,7 @@ fn the_long_help_has_every_option_and_the_man_page_has_the_detail() {
 }
 
 #[test]
-fn the_man_page_and_the_completions_are_current() {
+fn generate_prints_the_committed_man_page_and_completions() {
     for (what, path) in [
         ("man", "man/leaky.1"),
         ("bash", "completions/leaky.bash"),
@@ -161,7 +161,7 @@ fn the_man_page_and_the_completions_are_current() {
         let committed =
             fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap();
         let generated = stdout(&leaky(&format!("--generate {what}"), "").success());
-        assert!(committed == generated, "stale; run `cargo run -- --generate {what} > {path}`");
+        assert!(committed == generated, "{what} differs from {path}");
     }
 }
 

@@ -5,8 +5,8 @@
 use clap::{Args, Command, CommandFactory, Subcommand};
 use clap_complete::Shell;
 
-use super::args::{Cli, Throttle};
-use super::named::NamedCommand;
+use crate::cli::args::{Cli, Throttle};
+use crate::cli::named::NamedCommand;
 
 const BASH: &str = r#"
 _leaky_with_buckets() {
