@@ -3,12 +3,11 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use clap::ValueEnum;
 use clap::error::{ContextKind, ErrorKind};
-use clap::parser::ValueSource;
-use clap::{Arg, CommandFactory, ValueEnum};
 
 use super::args::Throttle;
-use super::{Cli, own_words};
+use super::own_words;
 use crate::jobs::find_program;
 use crate::output::Stamp;
 use crate::quote::{escaped, quoted_name, shell_word, without_password};
@@ -68,13 +67,12 @@ fn option_with_value(args: &Throttle, word: &str) -> Option<&'static str> {
 
 /// Why clap has refused a command line. Its guesses at what was meant are often wrong, and are
 /// left out. The usage stays where it shows the cause: a word is missing or out of place.
-pub fn in_refused(mut error: clap::Error, words: &[OsString]) -> String {
+pub fn in_refused(mut error: clap::Error) -> String {
     let subject = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
     let shows_usage = match error.kind() {
-        ErrorKind::MissingRequiredArgument => match what_needs(&subject, words) {
-            Some(message) => return message,
-            None => subject.contains("<RATE>"),
-        },
+        ErrorKind::MissingRequiredArgument => {
+            subject.contains("<RATE>") || subject.contains("<COMMAND>")
+        }
         ErrorKind::UnknownArgument => !subject.starts_with('-'),
         ErrorKind::MissingSubcommand | ErrorKind::InvalidSubcommand => true,
         _ => false,
@@ -95,25 +93,6 @@ pub fn in_refused(mut error: clap::Error, words: &[OsString]) -> String {
     let kept: Vec<_> =
         lines.filter(|line| !line.is_empty() && !line.starts_with("For more")).collect();
     kept.join("\n")
-}
-
-/// Names the option that needs a command or a key, as clap names only what is `missing`.
-fn what_needs(missing: &str, words: &[OsString]) -> Option<String> {
-    let (needed, needs_it): (_, fn(&Arg) -> bool) = if missing.contains("COMMAND") {
-        ("a COMMAND, after --", |arg| arg.get_help_heading() == Some("Jobs"))
-    } else if missing.contains("--key-field") {
-        ("--key-field or --key-regex", |arg| {
-            matches!(arg.get_long(), Some("total" | "jobs-per-key"))
-        })
-    } else {
-        return None;
-    };
-    let command = Cli::command();
-    let given = command.clone().ignore_errors(true).try_get_matches_from(words).ok()?;
-    let is_given =
-        |arg: &Arg| given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
-    let option = command.get_arguments().find(|arg| needs_it(arg) && is_given(arg))?;
-    Some(format!("--{} needs {needed}", option.get_long()?))
 }
 
 /// `message` with no control character, and no password that `words` have.

@@ -44,7 +44,7 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
             Ok(Invocation::Print(if is_long { help::long() } else { help::short() }))
         }
         Err(error) if !error.use_stderr() => Ok(Invocation::Print(error.to_string())),
-        Err(error) => Err(usage(mistakes::in_refused(error, &words))),
+        Err(error) => Err(usage(mistakes::in_refused(error))),
     };
     invocation.map_err(|error| match Exit::of(&error) {
         Exit::Usage => usage(mistakes::safe_to_show(error.to_string(), &words)),
