@@ -22,8 +22,11 @@ mod run;
 mod servers;
 mod speed;
 
+use std::time::Instant;
+
 const SECTIONS: &[(&str, fn())] = &[
     ("pacing", pacing::steady),
+    ("cpu", pacing::cpu_share),
     ("stalls", pacing::after_stalls),
     ("busy", pacing::with_busy_cores),
     ("speed", speed::against_peers),
@@ -58,7 +61,9 @@ fn main() {
     for &(name, section) in SECTIONS {
         if words.len() == 1 || words.iter().any(|word| word == name) {
             println!("\n## {name}");
+            let started = Instant::now();
             section();
+            println!("\nThis section took {} s.", started.elapsed().as_secs());
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::drip;
 use crate::inputs::Input;
 use crate::run::{Observed, heading, median, observe, output, row};
 
-const SECONDS: u64 = 3;
+const SECONDS: u64 = 2;
 const ROUNDS: usize = 3;
 
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ struct Trial {
     input: Input,
     leaky: String,
     pv: String,
-    /// It paces only bytes.
+    /// `None` for a rate of lines, since cstream paces only bytes.
     cstream: Option<String>,
     bare: String,
 }
@@ -74,7 +74,8 @@ impl Trial {
         observe(&format!("exec {tool} {}", self.input), self.unit_length, |_| {})
     }
 
-    /// The runs of each tool. They take turns, so that a noisy spell hits all alike.
+    /// Returns the runs of each tool. The tools take turns, so that a noisy period affects all
+    /// alike.
     fn rounds<const N: usize>(&self, tools: [Option<&String>; N]) -> [Vec<Observed>; N] {
         let mut runs = tools.map(|_| Vec::new());
         for _ in 0..ROUNDS {
@@ -87,7 +88,7 @@ impl Trial {
 
     fn error(&self, runs: &[Observed]) -> String {
         let errors = runs.iter().map(|run| (drip::rate(&run.arrivals) / self.rate - 1.0).abs());
-        // All in one write has no rate.
+        // A tool that sent everything in one write has no measurable rate.
         Some(median(errors))
             .filter(|error| error.is_finite())
             .map_or("-".into(), |error| format!("{:.3}", 100.0 * error))
@@ -121,6 +122,18 @@ pub fn steady() {
                 .collect::<Vec<_>>()
         });
         row(&trial.name, cells.concat());
+    }
+}
+
+/// Shows what even output costs in CPU time, and how `--chunk` trades the one for the other.
+pub fn cpu_share() {
+    const RUN_SECONDS: u64 = 5;
+    let input = Input::of((0..5 * RUN_SECONDS).map(|_| vec![b'.'; 1_000_000]));
+    heading(&["5 MB a second", "% of a core"]);
+    for tool in ["leaky 5MB/s", "leaky 5MB/s --chunk 500kB", "pv -q -L 5000000"] {
+        let run = observe(&format!("exec {tool} {input}"), 1, |_| {});
+        let share = 100.0 * run.cpu_seconds / RUN_SECONDS as f64;
+        row(&format!("`{tool}`"), [format!("{share:.2}")]);
     }
 }
 

@@ -24,7 +24,7 @@ pub fn shell(script: &str) -> Command {
     let mut command = Command::new("bash");
     command.args(["-o", "pipefail", "-c", script]).stdin(Stdio::null());
     command.env("PATH", env::join_paths(path).unwrap()).env("BARE", env::current_exe().unwrap());
-    // Cargo sets it, and it slows the start of every program.
+    // Cargo sets this variable, which slows the start of every dynamically linked program.
     command.env_remove("LD_LIBRARY_PATH");
     command
 }
@@ -41,7 +41,8 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// The median seconds of each command. They take turns, so that a noisy spell hits all alike.
+/// Returns the median seconds of each command. The commands take turns, so that a noisy period
+/// affects all alike.
 pub fn race(rounds: usize, commands: impl IntoIterator<Item = Command>) -> Vec<f64> {
     let mut entries: Vec<_> = commands.into_iter().map(|command| (command, Vec::new())).collect();
     for _ in 0..rounds {
@@ -57,7 +58,7 @@ pub fn race(rounds: usize, commands: impl IntoIterator<Item = Command>) -> Vec<f
     entries.into_iter().map(|(_, times)| median(times)).collect()
 }
 
-/// With stderr on a terminal, so that `--progress` draws.
+/// Puts the stderr of `command` on a terminal, so that `--progress` draws its line.
 pub fn on_terminal(mut command: Command) -> Command {
     let (mut screen, terminal) = servers::terminal(100);
     thread::spawn(move || io::copy(&mut screen, &mut io::sink()));

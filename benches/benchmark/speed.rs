@@ -74,11 +74,12 @@ pub fn against_peers() {
 
 pub fn features() {
     let home = TempDir::new().unwrap();
-    for (times, rounds) in [(1, 5), (10, 1)] {
+    // The larger input is read only once and only from a file, since it takes minutes.
+    for (times, rounds, feeds) in [(1, 3, &FEEDS[..]), (10, 1, &FEEDS[..1])] {
         let (mut names, mut columns) = (vec![format!("Seconds, {times}x the input")], Vec::new());
         for (shape, lines, make) in SHAPES {
-            let input = make(lines * times);
-            for (source, feed) in FEEDS {
+            let input = make(lines / 2 * times);
+            for (source, feed) in feeds {
                 names.push(format!("{shape}, {source}"));
                 let commands = FEATURES.iter().map(|(_, options)| {
                     let mut command = on_terminal(feed(&format!("leaky {options}"), &input));
