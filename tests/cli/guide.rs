@@ -67,3 +67,9 @@ fn the_manual_shows_what_leaky_prints() {
     }
     assert!(count > 0, "found no examples");
 }
+
+#[test]
+fn the_readme_shows_what_leaky_prints() {
+    let count = check(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md")));
+    assert!(count >= 3, "found only {count} examples");
+}
