@@ -147,7 +147,8 @@ pub fn framing(args: &RecordArgs, max_memory: u64, needs_records: bool) -> Resul
         (_, Some(b'\n')) => Framing::Lines,
         (_, Some(delimiter)) => Framing::Delimited(delimiter),
         _ if args.null => Framing::Delimited(0),
-        _ if args.lines || args.csv || needs_records => Framing::Lines,
+        _ if args.csv => Framing::Rows,
+        _ if args.lines || needs_records => Framing::Lines,
         _ => Framing::Stream,
     })
 }

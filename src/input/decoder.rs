@@ -144,7 +144,7 @@ pub struct FormatCheck {
 
 impl FormatCheck {
     pub fn new(framing: Framing, content: Content) -> Self {
-        Self { seen: (framing == Framing::Lines).then(Vec::new), content }
+        Self { seen: framing.is_lines().then(Vec::new), content }
     }
 
     /// Takes each read in turn. An empty one is the end of the input.

@@ -17,6 +17,8 @@ const FOUND_ONE_BY_ONE: u64 = 8;
 pub enum Framing {
     /// Records end in a newline, and may have what editors add to a line.
     Lines,
+    /// CSV rows. They are framed like lines, except that a row may also end in a lone CR.
+    Rows,
     /// Records end in this other byte.
     Delimited(u8),
     Chunks(NonZeroUsize),
@@ -32,7 +34,7 @@ enum Boundary {
 impl Framing {
     fn boundary(self) -> Boundary {
         match self {
-            Self::Lines => Boundary::After(b'\n'),
+            Self::Lines | Self::Rows => Boundary::After(b'\n'),
             Self::Delimited(delimiter) => Boundary::After(delimiter),
             Self::Chunks(length) => Boundary::Every(length.get()),
             Self::Stream => Boundary::Every(1),
@@ -48,13 +50,22 @@ impl Framing {
 
     /// The delimiter that a record lacks if this is its `last` byte.
     pub fn missing_ending(self, last: Option<u8>) -> Option<u8> {
-        self.delimiter().filter(|&end| last.is_some_and(|last| last != end))
+        match (self, last?) {
+            (Self::Rows, b'\r') => None,
+            (_, last) => self.delimiter().filter(|&delimiter| delimiter != last),
+        }
+    }
+
+    /// Returns whether records are lines or CSV rows.
+    pub fn is_lines(self) -> bool {
+        matches!(self, Self::Lines | Self::Rows)
     }
 
     /// What to call a record.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Lines => "line",
+            Self::Rows => "row",
             Self::Delimited(_) => "record",
             Self::Chunks(_) => "chunk",
             Self::Stream => "byte",

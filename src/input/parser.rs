@@ -44,11 +44,7 @@ pub struct InputSettings {
 impl InputSettings {
     /// What to call a record.
     pub fn noun(&self) -> &'static str {
-        match (&self.csv, &self.record_start) {
-            (Some(_), _) => "row",
-            (_, Some(_)) => "record",
-            _ => self.framing.noun(),
-        }
+        if self.record_start.is_some() { "record" } else { self.framing.noun() }
     }
 }
 

@@ -274,8 +274,7 @@ impl Input {
             source,
             file,
             format_check: FormatCheck::new(self.framing, self.content),
-            decoder: is_decoded
-                .then(|| Decoder::new(is_job_list && self.framing == Framing::Lines)),
+            decoder: is_decoded.then(|| Decoder::new(is_job_list && self.framing.is_lines())),
             pipe: PipeSize::default(),
         })
     }

@@ -185,7 +185,7 @@ pub fn entries(job: &Job) -> Vec<u8> {
 /// A CSV row may hold newlines, which are written as `\n`.
 fn plain_entry(record: Record<'_>) -> Cow<'_, [u8]> {
     let text = record.text;
-    if record.framing == Framing::Lines && text.contains(&b'\n') {
+    if record.framing.is_lines() && text.contains(&b'\n') {
         text.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&br"\n"[..]).into()
     } else {
         text.into()
@@ -202,7 +202,7 @@ fn has_number_sign(text: &[u8]) -> bool {
 
 /// Lines for lines. Other records may hold a newline, but no argument holds a NUL.
 fn ending(records: Framing) -> u8 {
-    if records == Framing::Lines { b'\n' } else { 0 }
+    if records.is_lines() { b'\n' } else { 0 }
 }
 
 fn unused(entry: &[u8]) -> Fingerprint {
@@ -220,7 +220,7 @@ fn lock(file: &File) -> Result<()> {
 /// Read with the wrong delimiter, a whole list would look like one entry.
 fn check_first(entry: &[u8], framing: Framing) -> Result<()> {
     let has_ending = entry.last().copied() == framing.delimiter();
-    if framing == Framing::Lines {
+    if framing.is_lines() {
         if entry.contains(&0) || entry.starts_with(b"\xff\xfe") {
             bail!("it is not UTF-8 lines: either UTF-16, or from a run with -0");
         } else if !has_ending && framing.text(entry).contains(&b'\r') {

@@ -74,6 +74,14 @@ fn with_no_command_rows_pass_whole_and_unchanged() {
 }
 
 #[test]
+fn rows_that_end_in_cr_pass_unchanged() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a", "a,b\r1,2\r");
+    sandbox.run("99/s --csv a", "").success().stdout("a,b\r1,2\r");
+    sandbox.run("99/s --csv --header a a", "").success().stdout("a,b\r1,2\r".repeat(2));
+}
+
+#[test]
 fn titles_and_the_header_come_first_take_no_turn_and_are_never_dropped() {
     let input = "Title\nid,city\n1,\"a\nb\"\n2,\"a\nb\"\n";
     for options in ["", "--total 1/h"] {
