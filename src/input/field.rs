@@ -306,6 +306,15 @@ mod tests {
     }
 
     #[test]
+    fn nan_inside_a_key_or_a_string_is_text() {
+        let record = r#"{"isNaN": true, "q": "\"NaN\\", "toInfinity": {"NaN": 2}, "v": NaN}"#;
+        for (path, expected) in [(".isNaN", "true"), (".toInfinity.NaN", "2"), (".v", "NaN")] {
+            assert_eq!(json(path, record).as_deref(), Ok(expected));
+        }
+        assert!(json(".is111", record).is_err());
+    }
+
+    #[test]
     fn deep_nesting_needs_no_stack() {
         let deep = "[".repeat(100_000) + &"]".repeat(100_000);
         assert_eq!(json(".b", &format!(r#"{{"a": {deep}, "b": 1}}"#)).as_deref(), Ok("1"));

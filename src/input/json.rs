@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use memchr::memmem;
+use regex::bytes::Regex;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -84,14 +86,20 @@ impl JsonPath {
 /// Python writes NaN and Infinity, which JSON lacks. If `record` has them, this is a copy with
 /// numbers of the same length in their place, so that every value is where it is in `record`.
 fn with_finite_numbers(record: &[u8]) -> Option<Vec<u8>> {
-    let mut copy = None;
-    for (word, number) in [("NaN", "100"), ("Infinity", "10000000")] {
-        for at in memmem::find_iter(record, word) {
-            let copy = copy.get_or_insert_with(|| record.to_vec());
-            copy[at..][..word.len()].copy_from_slice(number.as_bytes());
+    // Strings are matched too, so that the words inside them are skipped.
+    static STRING_OR_WORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"?|NaN|Infinity"#).unwrap());
+
+    if memmem::find(record, b"NaN").is_none() && memmem::find(record, b"Infinity").is_none() {
+        return None;
+    }
+    let mut copy = record.to_vec();
+    for found in STRING_OR_WORD.find_iter(record) {
+        if !found.as_bytes().starts_with(b"\"") {
+            copy[found.range()].fill(b'1');
         }
     }
-    copy
+    Some(copy)
 }
 
 /// The contents of a JSON string, or any other value as it is.
