@@ -38,6 +38,8 @@ struct Candidate {
     cells: Cells,
     /// The row in hand as this separator splits it, once all of it has been read.
     reading: Option<Reading>,
+    /// The width of each row read so far, the current one included, under this separator.
+    widths: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -88,7 +90,9 @@ impl LayoutDetector {
                 self.candidates = candidates(options.separator.or(Some(separator)), options);
             } else if likeliest.row.names.iter().any(|name| !name.is_empty()) {
                 if let Some(index) = choose(&readings, options)? {
-                    return Ok(Some(self.conclude(readings.swap_remove(index), options)));
+                    let chosen = readings.swap_remove(index);
+                    self.check_names(&chosen, options)?;
+                    return Ok(Some(self.conclude(chosen, options)));
                 }
                 self.consider_nearest(readings.swap_remove(0).row, options);
             }
@@ -101,17 +105,48 @@ impl LayoutDetector {
         for candidate in self.candidates.iter_mut().filter(|candidate| candidate.reading.is_none())
         {
             let length = candidate.scanner.row_length(bytes, is_last)?;
+            let row = Header::new(&bytes[..length.min(LONGEST_HEADER)], &mut candidate.cells);
+            candidate.widths.push(candidate.cells.width(&row.text));
             candidate.reading = Some(Reading {
                 separator: candidate.separator,
                 length,
                 has_bad_quote: candidate.scanner.has_bad_quote(),
-                row: Header::new(&bytes[..length.min(LONGEST_HEADER)], &mut candidate.cells),
+                row,
             });
         }
         let mut readings: Vec<_> =
             self.candidates.iter_mut().filter_map(|candidate| candidate.reading.take()).collect();
         readings.sort_by_key(|reading| Reverse((reading.splits(), reading.row.names.len())));
         Some(readings)
+    }
+
+    /// Fails if `header`, the first row with all the names in use, is a data row or is ambiguous.
+    ///
+    /// Titles are narrower than the header, and a table may have one extra row of headings. So if
+    /// two earlier rows are as wide as `header`, the table has already begun.
+    fn check_names(&self, header: &Reading, options: &CsvOptions) -> Result<()> {
+        if options.names().next().is_none() {
+            return Ok(());
+        }
+        let candidate = self.candidates.iter().find(|it| it.separator == header.separator);
+        if let Some((width, earlier)) = candidate.and_then(|it| it.widths.split_last())
+            && earlier.iter().filter(|&earlier| earlier >= width).count() > 1
+            && let Some(nearest) = &self.nearest
+        {
+            bail!(
+                "{}. Row {} has the names in use, but it is taken for data, because several rows \
+                 above it are as wide; if those are titles, remove them",
+                missing_columns(nearest, options),
+                self.titles.len() + 1
+            );
+        }
+        for name in options.names() {
+            if let [first, second, ..] = header.row.columns_named(name)[..] {
+                let (name, first, second) = (quoted(name.as_bytes()), first + 1, second + 1);
+                bail!("columns {first} and {second} are both {name}; give the number of one");
+            }
+        }
+        Ok(())
     }
 
     fn conclude(&mut self, reading: Reading, options: &CsvOptions) -> Detected {
@@ -145,18 +180,24 @@ impl LayoutDetector {
             let layout = Layout::new(self.candidates[0].separator, None);
             return Ok((layout, std::mem::take(&mut self.titles)));
         };
-        let missing = options.names().filter(|name| nearest.columns_named(name).is_empty());
-        let missing = Some(list(missing)).filter(|names| !names.is_empty());
-        let hint = match str::from_utf8(&nearest.text) {
-            Ok(_) => "",
-            Err(_) => ". It is not UTF-8; save it as CSV UTF-8",
-        };
-        bail!(
-            "no header near the start has the column {}. The columns found are {}{hint}",
-            missing.unwrap_or_else(|| options.highest_column().to_string()),
-            list(nearest.names.iter().map(String::as_str))
-        )
+        bail!(missing_columns(nearest, options))
     }
+}
+
+/// Returns a message that names the columns in use that `row` lacks, and lists those it has.
+fn missing_columns(row: &Header, options: &CsvOptions) -> String {
+    let mut missing = list(options.names().filter(|name| row.columns_named(name).is_empty()));
+    if missing.is_empty() {
+        missing = options.highest_column().to_string();
+    }
+    let found = list(row.names.iter().map(String::as_str));
+    let hint = match str::from_utf8(&row.text) {
+        Ok(_) => "",
+        Err(_) => ". The file is not UTF-8; save it as CSV UTF-8",
+    };
+    format!(
+        "no header near the start has the column {missing}. The columns found are {found}{hint}"
+    )
 }
 
 fn candidates(known: Option<u8>, options: &CsvOptions) -> Vec<Candidate> {
@@ -166,6 +207,7 @@ fn candidates(known: Option<u8>, options: &CsvOptions) -> Vec<Candidate> {
         scanner: Scanner::for_guess(separator, options.longest_cell),
         cells: Cells::new(separator),
         reading: None,
+        widths: Vec::new(),
     };
     separators.iter().map(candidate).collect()
 }
@@ -187,14 +229,7 @@ fn choose(readings: &[Reading], options: &CsvOptions) -> Result<Option<usize>> {
         let has_all = |reading: &Reading| {
             options.names().all(|name| !reading.row.columns_named(name).is_empty())
         };
-        let Some(index) = readings.iter().position(has_all) else { return Ok(None) };
-        for name in options.names() {
-            if let [first, second, ..] = readings[index].row.columns_named(name)[..] {
-                let (name, first, second) = (quoted(name.as_bytes()), first + 1, second + 1);
-                bail!("columns {first} and {second} are both {name}; give the number of one");
-            }
-        }
-        return Ok(Some(index));
+        return Ok(readings.iter().position(has_all));
     }
     let highest = options.highest_column();
     // A title fills its first cell only. A header that is to have a second column fills more.

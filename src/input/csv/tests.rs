@@ -75,6 +75,20 @@ fn a_cell_that_equals_a_name_is_data() {
 }
 
 #[test]
+fn at_most_one_row_as_wide_as_the_header_comes_before_it() {
+    for input in [
+        "id,kind\n1,town\n2,city\n3,village\n",
+        "Places\nid;kind;note\n1;town;x\n2;City;\n",
+        "id,kind\n1,town\ncity,city\n",
+    ] {
+        let message = refusal(&["city"], input);
+        assert!(message.contains("column 'city'") && message.contains("'id', 'kind'"), "{message}");
+    }
+    assert!(refusal(&["city"], "kind\ntown\ncity\nvillage\n").contains("'kind'"));
+    assert_eq!(rows(&["city"], "Export,\nBy me,\n\nKey,Place\nid,city\n1,Oslo\n"), ["Oslo"]);
+}
+
+#[test]
 fn with_numbers_only_there_is_no_header_unless_one_is_announced() {
     assert_eq!(rows(&["2"], "\n\"a,b\";c\nd;e,f\n"), ["c", "e,f"]);
     let with_header = CsvOptions { header: true, ..options(&["2"]) };
