@@ -90,21 +90,6 @@ fn scaled(nanos: i64, factor: f64) -> i64 {
     if factor == 1.0 { nanos } else { (nanos as f64 * factor).round() as i64 }
 }
 
-/// How the reader passes time. On a virtual clock, that is when the writer runs.
-pub trait Sleep {
-    /// Returns at that time, or sooner after a wake-up.
-    fn until(&mut self, time: Option<Time>);
-
-    /// Lets the writer do what is due now.
-    fn for_writer(&mut self) {}
-}
-
-impl Sleep for Sleeper {
-    fn until(&mut self, time: Option<Time>) {
-        self.sleep(time);
-    }
-}
-
 /// Lets a thread sleep until it is woken or a deadline passes. A wake-up that comes before the
 /// sleep is not lost: it ends that sleep at once.
 #[derive(Default)]

@@ -40,6 +40,7 @@ pub use self::limits::LocalLimit;
 use self::overflow::Backpressure;
 pub use self::settings::{BucketSettings, Capacity, Overflow};
 pub use self::turns::Portion;
+use crate::exit::Exit;
 use crate::input::{Gap, Key, LaneId, Role, Segment};
 use crate::pace::{Limit, Obstacle, Rate, Reply, Time, Unit};
 use crate::wake::Clock;
@@ -400,14 +401,21 @@ impl Inlet {
         self.bucket.clock.now()
     }
 
-    /// Takes in the segments of one read. Returns the records that do not fit: under `DropOldest`
-    /// older ones, and under `Block` none, since the reader then waits for [`Self::room`].
-    pub fn pour(&self, read: Vec<Segment>) -> Vec<Segment> {
+    pub fn clock(&self) -> &Clock {
+        &self.bucket.clock
+    }
+
+    /// Offers segments to the bucket, and returns the records that the overflow mode drops.
+    /// Fails if the bucket overflows under `Overflow::Fail`.
+    pub fn send(&self, read: Vec<Segment>) -> Result<Vec<Segment>> {
+        if read.is_empty() {
+            return Ok(Vec::new());
+        }
         let bucket = &*self.bucket;
         let mut state = bucket.lock();
         if state.is_stopped {
             state.unadmitted.extend(read);
-            return Vec::new();
+            return Ok(Vec::new());
         }
         // A new ticket will show that the agenda has changed.
         let tickets = state.lanes.tickets;
@@ -430,8 +438,15 @@ impl Inlet {
         if has_news && mem::take(&mut state.writer_is_asleep) {
             drop(state);
             bucket.wakers.writer.wake_by_ref();
+        } else {
+            drop(state);
         }
-        admission.rejected
+        if overflow == Overflow::Fail && !admission.rejected.is_empty() {
+            self.keep_unsent(admission.rejected);
+            return Err(Exit::OverLimit
+                .because("the bucket overflowed, so no more is read (--overflow fail)"));
+        }
+        Ok(admission.rejected)
     }
 
     /// Ask this before each read.

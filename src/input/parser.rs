@@ -150,11 +150,6 @@ impl Parser {
         &mut self.input
     }
 
-    /// The key of the first record of `segment`, as text.
-    pub fn key_of<'a>(&'a mut self, segment: &'a Segment) -> &'a [u8] {
-        self.classifier.key_rule.as_mut().map_or(&[], |rule| rule.key_of(segment))
-    }
-
     fn take(&mut self, cut: &Cut, now: Time) -> Vec<Segment> {
         self.has_more = cut.has_more;
         if cut.length == 0 {

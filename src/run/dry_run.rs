@@ -16,10 +16,10 @@ use crate::input::{Segment, Size};
 use crate::jobs::ShellLines;
 use crate::output::{Page, STAMPED_TURN};
 use crate::pace::Time;
-use crate::reader::Reader;
+use crate::reader::{Reader, Step};
 use crate::report::Tally;
 use crate::sys;
-use crate::wake::{Sleep, VirtualTime};
+use crate::wake::VirtualTime;
 use crate::writer::{Outlet, Readiness, Task, Writer};
 
 const WRITTEN_AT_A_TIME: usize = 64 << 10;
@@ -79,19 +79,30 @@ impl DryRun {
         Self { due: Some(time.now()), time, wake_ups, writer, printer, end: None }
     }
 
-    pub fn run(mut self, reader: Reader, messenger: &Messenger) {
-        let mut read = Ok(());
-        reader.run(&mut self, |result| read = result);
+    pub fn run(mut self, mut reader: Reader, messenger: &Messenger) {
+        let read = self.read(&mut reader);
+        reader.finish().close();
         let written = loop {
             match self.end.take() {
                 Some(result) => break result,
-                None => self.until(None),
+                None => self.advance(None),
             }
         };
         // Only now, as a stop interrupts this thread for as long as it counts as the reader.
         messenger.send(Event::ReaderEnded, read);
         messenger.send(Event::WriterEnded, written);
         messenger.tell(Event::WriterDropped);
+    }
+
+    /// Runs the reader to its end. After each of its steps, the writer does all that is due.
+    fn read(&mut self, reader: &mut Reader) -> Result<()> {
+        loop {
+            match reader.step()? {
+                Step::Continue => self.advance(Some(self.time.now())),
+                Step::Wait(until) => self.advance(until),
+                Step::End => return Ok(()),
+            }
+        }
     }
 
     /// Lets the writer do all that needs no waiting. Returns whether it has ended.
@@ -116,10 +127,9 @@ impl DryRun {
         self.printer.bucket.stop();
         self.end = Some(Err(error));
     }
-}
 
-impl Sleep for DryRun {
-    fn until(&mut self, time: Option<Time>) {
+    /// Runs the writer and moves the clock, until `time` or until the bucket wakes the reader.
+    fn advance(&mut self, time: Option<Time>) {
         while self.end.is_none() {
             let now = self.time.now();
             if self.wake_ups.writer.take() || self.due.is_some_and(|due| due <= now) {
@@ -138,10 +148,6 @@ impl Sleep for DryRun {
                 self.fail(anyhow!("this would take more than a hundred years"));
             }
         }
-    }
-
-    fn for_writer(&mut self) {
-        self.until(Some(self.time.now()));
     }
 }
 

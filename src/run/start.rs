@@ -14,7 +14,7 @@ use crate::console::Console;
 use crate::input::{Framing, InputSettings, Parser, Replay};
 use crate::jobs::{Host, JobFiles, JobSettings, Jobs, ShellLines};
 use crate::output::{Page, Stamper, Stream, StreamSettings};
-use crate::reader::{Filter, Reader};
+use crate::reader::{Filter, Reader, RecordSource, ReplaySource};
 use crate::report::{Losses, Tally, WaitNotices};
 use crate::sys::{self, Poller, Threads};
 use crate::wake::{Clock, Sleeper, VirtualTime};
@@ -99,12 +99,17 @@ impl Run {
         };
         let writer = Writer::new(bucket.clone(), tally.clone(), wait_notices());
         let reader_with = |filter: Option<Box<dyn Filter>>| {
-            let replay = input.replay.clone().map(|settings| {
-                let (clock, memory) = (bucket.clock().clone(), rules.max_memory / 16);
-                (Replay::new(settings, clock, memory, console.clone()), wait_notices())
-            });
+            let (replay, key_rule) = (input.replay.clone(), input.key_rule.clone());
             let parser = Parser::new(input, &console);
-            Reader::new(parser, replay, filter, inlet, &rules, tally.clone(), losses.clone())
+            let source: Box<dyn RecordSource> = match replay {
+                None => Box::new(parser),
+                Some(settings) => {
+                    let (clock, memory) = (bucket.clock().clone(), rules.max_memory / 16);
+                    let replay = Replay::new(settings, clock, memory, console.clone());
+                    Box::new(ReplaySource::new(parser, replay, wait_notices()))
+                }
+            };
+            Reader::new(source, filter, inlet, &rules, key_rule, tally.clone(), losses.clone())
         };
         let mut parts = Parts {
             bucket: bucket.clone(),
@@ -176,14 +181,18 @@ impl Run {
 }
 
 fn start_reader(
-    reader: Reader,
-    mut sleeper: Sleeper,
+    mut reader: Reader,
+    sleeper: Sleeper,
     parts: &Parts,
     messenger: Messenger,
 ) -> Result<()> {
     let read = move || {
         sys::sharpen_timers();
-        reader.run(&mut sleeper, |result| messenger.send(Event::ReaderEnded, result));
+        let result = reader.run(|until| _ = sleeper.sleep(until));
+        let inlet = reader.finish();
+        // Closing the inlet lets the writer end, so the supervisor must hear of an error first.
+        messenger.send(Event::ReaderEnded, result);
+        inlet.close();
     };
     parts.reader.spawn(read).context("cannot start a thread")
 }

@@ -128,6 +128,12 @@ pub fn sigpipe_was_ignored() -> bool {
 pub struct MainWaker(Arc<UnixStream>);
 
 impl MainWaker {
+    /// Returns a waker that no thread listens to.
+    #[cfg(test)]
+    pub fn unconnected() -> Self {
+        Self(Arc::new(UnixStream::pair().expect("a socket pair can be made").0))
+    }
+
     pub fn wake(&self) {
         // If the socket is full, the thread has been woken already.
         let _ = rustix::io::write(&self.0, b"!");

@@ -1,16 +1,20 @@
-//! Plays the reader thread, the writer thread and the outlet round the real bucket and writer.
+//! Runs the real reader, bucket and writer on one thread and a virtual clock, as a dry run does.
+//! The input and the outlet are fakes, and the test chooses when each read and each wake-up happens.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::Result;
+use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::*;
-use crate::bucket::{Bucket, BucketSettings, Gaps, Inlet, LocalLimit, Portion, Room, Turn, Wakers};
+use crate::bucket::{Bucket, BucketSettings, Gaps, LocalLimit, Portion, Turn, Wakers};
 use crate::console::Console;
 use crate::input::{QuotaRule, Role, Size};
 use crate::pace::Limit;
-use crate::report::{Tally, WaitNotices};
+use crate::reader::{Arrival, Filter, Leftovers, Reader, RecordSource, Step};
+use crate::report::{Losses, Tally, WaitNotices};
+use crate::sys::MainWaker;
 use crate::wake::{Clock, Sleeper, VirtualTime};
 use crate::writer::{Outlet, Readiness, Task, Writer};
 
@@ -32,6 +36,35 @@ pub struct Setup {
     pub input_is_complete: bool,
     /// Whether some records pass, and gaps are noted.
     pub is_log: bool,
+}
+
+impl Setup {
+    /// Turns the lines of `text` into segments in this framing, which arrive at `now`.
+    fn segments(&self, text: &str, now: Time) -> Vec<Segment> {
+        let framing = self.framing;
+        let framed = |line: &str| match (framing, line.strip_suffix('\n')) {
+            (Framing::Delimited(0), Some(text)) => format!("{text}\0"),
+            (Framing::Chunks(length), Some(text)) => format!("{text:.<0$.0$}", length.get()),
+            _ => line.into(),
+        };
+        let records: Vec<_> = text.split_inclusive('\n').map(framed).collect();
+        let key = |record: &str| match self.scope {
+            Scope::Everything => Key::NONE,
+            Scope::EachKey { .. } => Key::of(key_of(record).as_bytes()),
+        };
+        let role = |record: &str| {
+            if self.is_log && passes(record) { Role::Exempt } else { Role::Paced }
+        };
+        let groups = records.chunk_by(|one, next| key(one) == key(next) && role(one) == role(next));
+        let segment = |group: &[String]| {
+            let count = framing.measure(group.concat().as_bytes()).records;
+            let mut segment = Segment::new(group.concat().into(), count, framing, now);
+            segment.key = key(&group[0]);
+            segment.role = role(&group[0]);
+            segment
+        };
+        groups.map(segment).collect()
+    }
 }
 
 #[derive(Default)]
@@ -77,15 +110,58 @@ pub fn passes(record: &str) -> bool {
     matches!(record.as_bytes().get(6), Some(b'3' | b'4'))
 }
 
+/// Gives the reader one read for each text that the test queues. An empty text ends the input.
+struct FakeInput {
+    setup: Setup,
+    reads: Receiver<String>,
+    has_ended: bool,
+}
+
+impl RecordSource for FakeInput {
+    fn next(&mut self, clock: &Clock, _: Option<Time>) -> Result<Arrival> {
+        let Ok(text) = self.reads.try_recv() else { return Ok(Arrival::Later(Time::NEVER)) };
+        self.has_ended = text.is_empty();
+        Ok(Arrival::Now(self.setup.segments(&text, clock.now())))
+    }
+
+    fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    fn fit_pipe(&mut self, _: u64) {}
+
+    fn leftovers(&mut self, _: bool, _: Time) -> Leftovers {
+        Leftovers::default()
+    }
+}
+
+/// Copies the records that the reader reads, and those that it reports as dropped, to the test.
+struct Observer {
+    read: Sender<Vec<String>>,
+    dropped: Sender<Vec<Segment>>,
+}
+
+impl Filter for Observer {
+    fn filter(&mut self, segments: &mut Vec<Segment>, _: Time, _: bool) -> Size {
+        self.read.send(texts(segments)).unwrap();
+        Size::ZERO
+    }
+
+    fn note_dropped(&mut self, segments: &[Segment]) {
+        self.dropped.send(segments.to_vec()).unwrap();
+    }
+}
+
 pub struct Rig {
     setup: Setup,
     pub now: Time,
     /// `None` once the reader has ended.
-    inlet: Option<Inlet>,
-    /// Reads that a blocked reader has yet to make, and when it looks again by itself.
-    pub unread: VecDeque<String>,
+    reader: Option<Reader>,
+    /// The reads that the reader has not made yet.
+    pub unread: Sender<String>,
+    /// The deadline of the reader's sleep, if it has one.
     reader_wakes_at: Option<Time>,
-    input_has_ended: bool,
+    observed: (Receiver<Vec<String>>, Receiver<Vec<Segment>>),
     pub offered: Vec<String>,
     pub lost: Vec<Segment>,
     pub bucket: Arc<Bucket>,
@@ -139,18 +215,25 @@ impl Rig {
         let gaps = setup.is_log.then(|| Gaps::new(None, max_memory));
         let wakers = Wakers { reader: Sleeper::default().waker(), writer: sleeper.waker() };
         let (inlet, bucket) =
-            Bucket::new(settings, limit, gaps, Clock::Virtual(time.clone()), wakers);
+            Bucket::new(settings.clone(), limit, gaps, Clock::Virtual(time.clone()), wakers);
         let tally = Arc::new(Tally::new(pacer.rate().unit()));
         let notices = WaitNotices::new(Console::new(true, None), vec![String::new(); quotas.len()]);
         let mut writer = Writer::new(bucket.clone(), tally.clone(), notices);
         assert!(matches!(writer.next_task(&mut FakeOutlet::default()), Ok(Task::Wait(None))));
+        let (unread, reads) = unbounded();
+        let ((read, observed_reads), (dropped, observed_drops)) = (unbounded(), unbounded());
+        let input = Box::new(FakeInput { setup, reads, has_ended: false });
+        let observer = Box::new(Observer { read, dropped });
+        let losses = Arc::new(Losses::new(None, setup.framing, MainWaker::unconnected()).unwrap());
+        let reader =
+            Reader::new(input, Some(observer), inlet, &settings, None, tally.clone(), losses);
         Self {
             writer,
             now: ms(0),
-            inlet: Some(inlet),
-            unread: VecDeque::new(),
+            reader: Some(reader),
+            unread,
             reader_wakes_at: None,
-            input_has_ended: false,
+            observed: (observed_reads, observed_drops),
             offered: Vec::new(),
             lost: Vec::new(),
             outlet: FakeOutlet::default(),
@@ -185,7 +268,8 @@ impl Rig {
         if at > self.now {
             self.run_until(at);
         }
-        self.unread.push_back(text.into());
+        // This fails once the reader has ended, as it does at an overflow under `Fail`.
+        let _ = self.unread.send(text.into());
         self.run_reader();
         self.hear_news();
         self
@@ -220,7 +304,7 @@ impl Rig {
     }
 
     pub fn put_back(&mut self, at: Time, record: &str) -> &mut Self {
-        let segment = self.run_until(at).segments(record).remove(0);
+        let segment = self.run_until(at).setup.segments(record, at).remove(0);
         self.bucket.put_back(segment);
         self.sleeper.waker().wake();
         self
@@ -258,14 +342,13 @@ impl Rig {
     }
 
     pub fn finish(&mut self) -> &mut Self {
-        self.input_has_ended = true;
+        let _ = self.unread.send(String::new());
         assert!(self.run_until(Time::NEVER).has_finished, "the run hangs");
         self
     }
 
     pub fn stop(&mut self) -> &mut Self {
         self.bucket.stop();
-        self.unread.clear();
         self.finish()
     }
 
@@ -276,26 +359,18 @@ impl Rig {
 
     fn run_reader(&mut self) {
         self.reader_wakes_at = None;
-        while let Some(inlet) = &self.inlet
-            && !self.unread.is_empty()
-        {
-            if let Room::Later(until) = inlet.room() {
-                self.reader_wakes_at = until;
-                return;
+        while let Some(reader) = &mut self.reader {
+            match reader.step() {
+                Ok(Step::Continue) => {}
+                Ok(Step::Wait(until)) => {
+                    self.reader_wakes_at = until.filter(|&time| time < Time::NEVER);
+                    break;
+                }
+                Ok(Step::End) | Err(_) => self.reader.take().unwrap().finish().close(),
             }
-            let text = self.unread.pop_front().unwrap();
-            let segments = self.segments(&text);
-            self.offered.extend(texts(&segments));
-            let mut rejected = inlet.pour(segments);
-            if self.setup.overflow == Overflow::Fail && !rejected.is_empty() {
-                inlet.keep_unsent(rejected.drain(..));
-                self.inlet.take().unwrap().close();
-            }
-            self.lost.append(&mut rejected);
         }
-        if let Some(inlet) = self.inlet.take_if(|_| self.input_has_ended) {
-            inlet.close();
-        }
+        self.offered.extend(self.observed.0.try_iter().flatten());
+        self.lost.extend(self.observed.1.try_iter().flatten());
     }
 
     fn hear_news(&mut self) {
@@ -337,33 +412,6 @@ impl Rig {
 
     fn sleep_until(&mut self, time: Time) {
         self.wakes_at = Some(time + self.late_wake_ups.pop_front().unwrap_or_default());
-    }
-
-    /// The lines of `text`, in the framing of the setup.
-    fn segments(&self, text: &str) -> Vec<Segment> {
-        let framing = self.setup.framing;
-        let framed = |line: &str| match (framing, line.strip_suffix('\n')) {
-            (Framing::Delimited(0), Some(text)) => format!("{text}\0"),
-            (Framing::Chunks(length), Some(text)) => format!("{text:.<0$.0$}", length.get()),
-            _ => line.into(),
-        };
-        let records: Vec<_> = text.split_inclusive('\n').map(framed).collect();
-        let key = |record: &str| match self.setup.scope {
-            Scope::Everything => Key::NONE,
-            Scope::EachKey { .. } => Key::of(key_of(record).as_bytes()),
-        };
-        let role = |record: &str| {
-            if self.setup.is_log && passes(record) { Role::Exempt } else { Role::Paced }
-        };
-        let groups = records.chunk_by(|one, next| key(one) == key(next) && role(one) == role(next));
-        let segment = |group: &[String]| {
-            let count = framing.measure(group.concat().as_bytes()).records;
-            let mut segment = Segment::new(group.concat().into(), count, framing, self.now);
-            segment.key = key(&group[0]);
-            segment.role = role(&group[0]);
-            segment
-        };
-        groups.map(segment).collect()
     }
 
     pub fn dropped_at_the_end(&self) -> u64 {

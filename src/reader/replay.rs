@@ -1,0 +1,74 @@
+//! The source of records under `--replay`. It reads ahead in the log, and hands each record out at
+//! the arrival time that [`Replay`] has worked out from the record's timestamp.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::source::{Arrival, Leftovers, RecordSource};
+use crate::input::{Parser, Replay};
+use crate::pace::Time;
+use crate::report::WaitNotices;
+use crate::wake::Clock;
+
+/// `Replay` holds records back until it sees a later timestamp. If a live log stays quiet for this
+/// long, the held records are scheduled without one.
+const QUIET_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct ReplaySource {
+    parser: Parser,
+    replay: Replay,
+    /// Tells the user about a long gap in the log.
+    notices: WaitNotices,
+}
+
+impl ReplaySource {
+    pub fn new(parser: Parser, replay: Replay, notices: WaitNotices) -> Self {
+        Self { parser, replay, notices }
+    }
+
+    /// Reads from the log once, waiting until `deadline` at most, and gives the records to `replay`.
+    fn read_ahead(&mut self, clock: &Clock, deadline: Option<Time>) -> Result<()> {
+        let quiet_timeout = self.replay.is_holding().then_some(QUIET_TIMEOUT);
+        let until_deadline = deadline.map(|deadline| deadline.since(clock.now()));
+        let has_read = self.parser.read(quiet_timeout.into_iter().chain(until_deadline).min())?;
+        self.replay.push(self.parser.parse(clock.now())?)?;
+        if self.parser.has_ended() {
+            self.replay.end_input()?;
+        } else if !has_read {
+            self.replay.schedule_held();
+        }
+        Ok(())
+    }
+}
+
+impl RecordSource for ReplaySource {
+    fn next(&mut self, clock: &Clock, deadline: Option<Time>) -> Result<Arrival> {
+        let Some(arrival) = self.replay.next_arrival() else {
+            self.read_ahead(clock, deadline)?;
+            return Ok(Arrival::Now(Vec::new()));
+        };
+        let now = clock.now();
+        let wake_at = arrival.min(deadline.unwrap_or(Time::NEVER));
+        if wake_at > now {
+            self.notices.note_replay(arrival, now);
+            return Ok(Arrival::Later(wake_at));
+        }
+        Ok(Arrival::Now(self.replay.take_arrived(now)))
+    }
+
+    fn has_ended(&self) -> bool {
+        self.parser.has_ended() && self.replay.next_arrival().is_none()
+    }
+
+    fn fit_pipe(&mut self, bytes: u64) {
+        self.parser.fit_pipe(bytes);
+    }
+
+    fn leftovers(&mut self, complete_record: bool, now: Time) -> Leftovers {
+        let mut leftovers = RecordSource::leftovers(&mut self.parser, complete_record, now);
+        // The records in `replay` were read before those that the parser still holds.
+        leftovers.segments.splice(..0, self.replay.take_rest(now));
+        leftovers
+    }
+}
