@@ -1,63 +1,126 @@
-//! The `--dropped` file. It holds only whole records, as half of one would look like another.
+//! The `--dropped` file, to which dropped and unsent records are appended.
+//!
+//! The file holds only whole records, because a partial record would look like a different one.
+//!
+//! The file may be a slow pipe, so the reader thread may be blocked on it when a stop interrupts
+//! that thread. An interruption is not an error: the unwritten bytes stay in the buffer, and
+//! [`DroppedFile::finish`] writes them later, on a thread that is never interrupted.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind, IoSlice};
+use std::mem;
+use std::os::fd::AsFd;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::input::csv::Heading;
 use crate::input::{Framing, Segment};
 use crate::sys::{self, AppendFile};
 
-/// Records are written in groups of about this size, each whole or not at all.
-const GROUP: usize = 64 << 10;
+/// The buffer is written to the file once it holds this many bytes.
+const FLUSH_BYTES: usize = 64 << 10;
 
 pub struct DroppedFile {
     file: AppendFile,
     framing: Framing,
     heading: Heading,
-    /// The input's last chunk, if it is short. It would shift all that followed it, so it waits.
+    /// Bytes that have not been written yet. They always end at the end of a record.
+    buffer: Vec<u8>,
+    /// The number of records that were added to `buffer` since it was last empty.
+    buffered_records: u64,
+    /// The number of records written so far. The main thread reads it even while a write blocks.
+    saved_records: Arc<AtomicU64>,
+    /// Under `--chunk`, the last chunk of the input if it is shorter than the others. It is written
+    /// last, because any chunk after it would start at the wrong offset.
     short_chunk: Vec<u8>,
 }
 
 impl DroppedFile {
-    pub fn new(file: File, path: &Path, framing: Framing) -> io::Result<Self> {
+    /// Wraps `file`, which is `path` opened for appending. Each record that is written is counted
+    /// in `saved_records`.
+    pub fn new(
+        file: File,
+        path: &Path,
+        framing: Framing,
+        saved_records: Arc<AtomicU64>,
+    ) -> io::Result<Self> {
         let file = AppendFile::new(file, path);
-        let heading = prepare(&file, framing)?;
-        Ok(Self { file, framing, heading, short_chunk: Vec::new() })
+        Ok(Self {
+            heading: prepare_for_appending(&file, framing)?,
+            file,
+            framing,
+            buffer: Vec::new(),
+            buffered_records: 0,
+            saved_records,
+            short_chunk: Vec::new(),
+        })
     }
 
+    /// Appends the records of `segments`. If the file has been rotated, they go to the new file.
     pub fn save(&mut self, segments: impl IntoIterator<Item = Segment>) -> io::Result<()> {
         let mut segments = segments.into_iter().peekable();
-        if segments.peek().is_some() && self.file.follow()? {
-            self.heading = prepare(&self.file, self.framing)?;
+        if segments.peek().is_some() && self.buffer.is_empty() && self.file.follow()? {
+            self.heading = prepare_for_appending(&self.file, self.framing)?;
         }
-        let mut group = Vec::new();
         for segment in segments.filter(|segment| !segment.is_preamble()) {
-            // CSV rows go under the header of their file, so that the same command can read them back.
-            self.heading.write_above_row(segment.layout(), &mut group)?;
-            let mut bytes = segment.bytes();
-            if let Framing::Chunks(size) = self.framing {
-                let short = bytes.split_off(bytes.len() / size * size.get()..);
-                self.short_chunk.extend(short.unwrap_or_default());
-            }
-            group.extend_from_slice(bytes);
-            group.extend(segment.missing_ending());
-            if group.len() >= GROUP {
-                self.file.append(&group)?;
-                group.clear();
+            self.add_to_buffer(&segment)?;
+            if self.buffer.len() >= FLUSH_BYTES {
+                self.flush()?;
             }
         }
-        self.file.append(&group)
+        self.flush()
     }
 
-    /// Saves what has waited to be last.
+    /// Writes all remaining bytes. No record may be saved afterwards.
     pub fn finish(&mut self) -> io::Result<()> {
-        self.file.append(&self.short_chunk)
+        self.buffered_records += u64::from(!self.short_chunk.is_empty());
+        self.buffer.append(&mut self.short_chunk);
+        self.flush()
+    }
+
+    fn add_to_buffer(&mut self, segment: &Segment) -> io::Result<()> {
+        // A CSV row goes under the header of its input file, so that the same leaky command can
+        // read the saved rows back.
+        self.heading.write_above_row(segment.layout(), &mut self.buffer)?;
+        let (mut bytes, mut records) = (segment.bytes(), segment.counted().records);
+        if let Framing::Chunks(size) = self.framing {
+            let (full_chunks, short_chunk) = bytes.split_at(bytes.len() / size * size.get());
+            self.short_chunk.extend_from_slice(short_chunk);
+            records -= u64::from(!short_chunk.is_empty());
+            bytes = full_chunks;
+        }
+        self.buffer.extend_from_slice(bytes);
+        self.buffer.extend(segment.missing_ending());
+        self.buffered_records += records;
+        Ok(())
+    }
+
+    /// Writes the buffer to the file. If this thread is interrupted, the unwritten bytes stay in
+    /// the buffer. If the write fails, a regular file is truncated to its previous length.
+    fn flush(&mut self) -> io::Result<()> {
+        if sys::is_interrupted() {
+            return Ok(());
+        }
+        let fd = self.file.file().as_fd();
+        sys::whole_or_not_at_all(fd, |written| {
+            let result = sys::write_counted(fd, &mut [IoSlice::new(&self.buffer)], written);
+            self.buffer.drain(..*written);
+            match result {
+                Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
+                result => result,
+            }
+        })?;
+        if self.buffer.is_empty() {
+            self.saved_records.fetch_add(mem::take(&mut self.buffered_records), Ordering::Relaxed);
+        }
+        Ok(())
     }
 }
 
-/// What is in `file` already must not run into our first record.
-fn prepare(file: &AppendFile, framing: Framing) -> io::Result<Heading> {
+/// Adds a delimiter to `file` if its last record has none, so that the next record is not joined
+/// to that one. Returns the state that decides when a CSV header has to be written.
+fn prepare_for_appending(file: &AppendFile, framing: Framing) -> io::Result<Heading> {
     if let Some(ending) = framing.delimiter() {
         file.end_last_entry(ending)?;
     }

@@ -1,167 +1,158 @@
-//! What becomes of records that are not sent: the `--dropped` file, and whose they were.
+//! Keeps track of the records that are not sent. It saves them to the `--dropped` file, and
+//! collects the facts that the main thread reports about them.
+//!
+//! If the file cannot be written, leaky behaves like `tee`: it reports the error once, saves no
+//! more records, keeps the stream flowing, and exits with status 1.
 
-use std::cmp::Reverse;
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use anyhow::{Context, Result};
-use foldhash::HashMap;
 
 use super::dropped_file::DroppedFile;
-use crate::input::{Framing, Key, Segment};
+use super::drops_by_key::DropsByKey;
+use crate::input::{Framing, Segment};
 use crate::quote::{quoted, quoted_name};
 use crate::sys::MainWaker;
 
-const KEYS_NAMED: usize = 3;
-/// With more keys than this, the half that have lost least are forgotten.
-const KEYS_COUNTED: usize = 4096;
-const LONGEST_KEY: usize = 100;
-
 pub struct Losses {
-    /// With its name, for messages. The main thread never locks it, as a write may block.
-    file: Option<(Mutex<DroppedFile>, String)>,
-    has_given_up: AtomicBool,
-    news: AtomicBool,
+    /// The `--dropped` file, if one was given. The main thread never takes this lock, because its
+    /// holder may be blocked in a write.
+    file: Option<Mutex<DroppedFile>>,
+    /// The quoted name of the `--dropped` file, for messages.
+    file_name: String,
+    /// The number of records written to the file. Dropped records come first, then unsent ones.
+    saved_records: Arc<AtomicU64>,
+    /// The error message that says why records are no longer saved to the file.
+    failure: OnceLock<String>,
+    /// Whether records have been dropped since the last drop notice.
+    has_new_drops: AtomicBool,
     waker: MainWaker,
-    keys: Mutex<HashMap<Key, KeyLosses>>,
-    /// What there is to say of a record that was read only in part.
+    by_key: Mutex<DropsByKey>,
+    /// A description of the last record, if the run stopped when only part of it had been read.
     fragment: OnceLock<String>,
 }
 
-struct KeyLosses {
-    name: Vec<u8>,
-    in_all: u64,
-    /// Since the last notice.
-    lately: u64,
-}
-
 impl Losses {
+    /// `file` is the open `--dropped` file and its path, if that option was given.
     pub fn new(file: Option<(File, &Path)>, framing: Framing, waker: MainWaker) -> Result<Self> {
-        let open = |(file, path): (File, &Path)| {
-            let name = quoted_name(path);
-            let file =
-                DroppedFile::new(file, path, framing).with_context(|| cannot_write(&name))?;
-            anyhow::Ok((Mutex::new(file), name))
-        };
+        let file_name = file.as_ref().map(|(_, path)| quoted_name(path)).unwrap_or_default();
+        let saved_records = Arc::<AtomicU64>::default();
+        let file = file
+            .map(|(file, path)| DroppedFile::new(file, path, framing, saved_records.clone()))
+            .transpose()
+            .with_context(|| cannot_write(&file_name))?;
         Ok(Self {
-            file: file.map(open).transpose()?,
-            has_given_up: false.into(),
-            news: false.into(),
+            file: file.map(Mutex::new),
+            file_name,
+            saved_records,
+            failure: OnceLock::new(),
+            has_new_drops: false.into(),
             waker,
-            keys: Mutex::default(),
+            by_key: Mutex::default(),
             fragment: OnceLock::new(),
         })
     }
 
+    /// Whether there is a `--dropped` file and all writes to it have succeeded so far.
     pub fn are_saved(&self) -> bool {
-        self.file().is_some()
+        self.file.is_some() && self.failure().is_none()
     }
 
-    /// Writes no more to the file, and no longer says that records are saved there.
-    pub fn give_up(&self) {
-        self.has_given_up.store(true, Ordering::Relaxed);
+    /// The error message that says why records are no longer saved to the `--dropped` file.
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
     }
 
+    /// Stops saving to the `--dropped` file, and wakes the main thread to report `cause`.
+    pub fn give_up(&self, cause: &str) {
+        self.failure.get_or_init(|| format!("{}: {cause}", cannot_write(&self.file_name)));
+        self.waker.wake();
+    }
+
+    /// Appends dropped records to the `--dropped` file. This blocks while the file is a full pipe.
     pub fn save(&self, segments: Vec<Segment>) -> Result<()> {
-        self.write(|file| file.save(segments))
+        self.write(|file| file.save(segments));
+        Ok(())
     }
 
-    /// Saves `segments`, after which no more will come.
-    pub fn save_last(&self, segments: impl Iterator<Item = Segment>) -> Result<()> {
-        self.write(|file| file.save(segments).and_then(|()| file.finish()))
+    /// Appends the records that are unsent at the end of the run, and completes the file.
+    pub fn save_unsent(&self, segments: impl Iterator<Item = Segment>) {
+        self.write(|file| file.save(segments).and_then(|()| file.finish()));
     }
 
-    /// Notes the start of a record that was read and cannot be saved.
+    /// Remembers that only the bytes `start` of the last record were read, so it cannot be saved.
     pub fn note_fragment(&self, start: &[u8]) {
         let (length, start) = (start.len(), quoted(start));
         let text = format!(" but for the last, which was cut off after {length} bytes: {start}");
         self.fragment.get_or_init(|| text);
     }
 
-    /// Counts `dropped` against their keys. `name` gives the key of a segment as text.
+    /// Counts the `dropped` records by key. `name` returns the key of a segment as text.
     pub fn count_by_key(&self, dropped: &[Segment], mut name: impl FnMut(&Segment) -> Vec<u8>) {
-        let mut keys = self.keys();
+        let mut by_key = self.by_key();
         for segment in dropped {
-            if keys.len() > KEYS_COUNTED {
-                let mut counts: Vec<u64> = keys.values().map(|key| key.in_all).collect();
-                let median = *counts.select_nth_unstable(KEYS_COUNTED / 2).1;
-                keys.retain(|_, key| key.in_all > median);
-            }
-            let key = keys.entry(segment.key).or_insert_with(|| {
-                let mut name = name(segment);
-                name.truncate(LONGEST_KEY);
-                name.shrink_to_fit();
-                KeyLosses { name, in_all: 0, lately: 0 }
-            });
-            key.in_all += segment.size().records;
-            key.lately += segment.size().records;
+            by_key.add(segment, || name(segment));
         }
     }
 
-    /// Lets the main thread know that there are drops to report.
+    /// Tells the main thread that there are new drops to report.
     pub fn announce(&self) {
-        if !self.news.swap(true, Ordering::AcqRel) {
+        if !self.has_new_drops.swap(true, Ordering::AcqRel) {
             self.waker.wake();
         }
     }
 
-    pub(super) fn has_news(&self) -> bool {
-        self.news.load(Ordering::Acquire)
+    pub(super) fn has_new_drops(&self) -> bool {
+        self.has_new_drops.load(Ordering::Acquire)
     }
 
-    /// Returns the end of a notice: the keys that lost most since the last one.
-    pub(super) fn take_news(&self) -> String {
-        self.news.store(false, Ordering::Release);
-        worst(self.keys().values_mut().map(|key| (std::mem::take(&mut key.lately), &*key.name)))
+    /// Marks the new drops as reported. Returns the ending for their notice, which names the keys
+    /// that lost the most records.
+    pub(super) fn take_new_drops(&self) -> String {
+        self.has_new_drops.store(false, Ordering::Release);
+        self.by_key().take_recent_worst()
     }
 
-    pub(super) fn worst_keys_of_all(&self) -> String {
-        worst(self.keys().values().map(|key| (key.in_all, &*key.name)))
+    /// Returns the ending for the final notice, which names the keys that lost the most records.
+    pub(super) fn worst_keys(&self) -> String {
+        self.by_key().overall_worst()
     }
 
+    /// Returns how many of the run's `dropped` records are missing from the `--dropped` file
+    /// because saving failed.
+    pub(super) fn unsaved_drops(&self, dropped: u64) -> u64 {
+        let saved = self.saved_records.load(Ordering::Relaxed);
+        if self.failure().is_some() { dropped.saturating_sub(saved) } else { 0 }
+    }
+
+    /// Returns ", saved in FILE" for use in a message, or "" if the records are not all saved.
     pub(super) fn where_saved(&self) -> String {
-        self.file().map_or_else(String::new, |(_, name)| format!(", saved in {name}"))
+        if self.are_saved() { format!(", saved in {}", self.file_name) } else { String::new() }
     }
 
-    /// What has to follow that, if a record is missing there.
-    pub(super) fn fragment(&self) -> String {
-        self.fragment.get().filter(|_| self.are_saved()).cloned().unwrap_or_default()
+    /// Returns the clause that follows [`Self::where_saved`] if a partly read record is missing
+    /// from the file, and otherwise "".
+    pub(super) fn fragment(&self) -> &str {
+        self.fragment.get().filter(|_| self.are_saved()).map_or("", String::as_str)
     }
 
-    fn write(&self, write: impl FnOnce(&mut DroppedFile) -> io::Result<()>) -> Result<()> {
-        let Some((file, name)) = self.file() else { return Ok(()) };
-        let written = write(&mut file.lock().expect("a panic ends the process"));
-        written.inspect_err(|_| self.give_up()).with_context(|| cannot_write(name))
+    fn write(&self, write: impl FnOnce(&mut DroppedFile) -> io::Result<()>) {
+        if let Some(file) = self.file.as_ref().filter(|_| self.are_saved())
+            && let Err(error) = write(&mut file.lock().expect("a panic ends the process"))
+        {
+            self.give_up(&error.to_string());
+        }
     }
 
-    fn file(&self) -> Option<&(Mutex<DroppedFile>, String)> {
-        self.file.as_ref().filter(|_| !self.has_given_up.load(Ordering::Relaxed))
-    }
-
-    fn keys(&self) -> MutexGuard<'_, HashMap<Key, KeyLosses>> {
-        self.keys.lock().expect("a panic ends the process")
+    fn by_key(&self) -> MutexGuard<'_, DropsByKey> {
+        self.by_key.lock().expect("a panic ends the process")
     }
 }
 
-fn cannot_write(name: &str) -> String {
-    format!("cannot write to --dropped file {name}")
-}
-
-/// Names the few keys that have the highest counts.
-fn worst<'a>(counts: impl Iterator<Item = (u64, &'a [u8])>) -> String {
-    let mut counts: Vec<_> = counts.filter(|&(count, _)| count > 0).collect();
-    counts.sort_unstable_by_key(|&(count, key)| (Reverse(count), key));
-    // No key stands out among many that have each lost one.
-    if counts.len() > KEYS_NAMED && counts[0].0 == 1 {
-        return String::new();
-    }
-    let mut named = Vec::new();
-    for (count, key) in counts.into_iter().take(KEYS_NAMED) {
-        let name = if key.is_empty() { "no key".into() } else { quoted(key) };
-        named.push(format!("{name} ({count})"));
-    }
-    if named.is_empty() { String::new() } else { format!("; most from {}", named.join(", ")) }
+fn cannot_write(file_name: &str) -> String {
+    format!("cannot write to --dropped file {file_name}")
 }

@@ -2,6 +2,7 @@
 
 mod drop_notices;
 mod dropped_file;
+mod drops_by_key;
 mod losses;
 mod progress;
 mod stats;
@@ -71,6 +72,7 @@ pub struct Reporter {
     started: Time,
     drop_notices: DropNotices,
     drops_reported: u64,
+    has_reported_saving_failure: bool,
 }
 
 impl Reporter {
@@ -95,16 +97,18 @@ impl Reporter {
             started,
             drop_notices: DropNotices::new(),
             drops_reported: 0,
+            has_reported_saving_failure: false,
         }
     }
 
     /// Does what is due, and returns when to be called again at the latest.
     pub fn tick(&mut self, now: Time) -> Option<Time> {
+        self.report_saving_failure();
         if self.drop_notices.take_due(now) && self.stderr.is_idle() {
             self.report_drops();
         }
         let are_drops_shown = self.subject.shows_drops || self.progress.is_some();
-        if self.losses.has_news() && !are_drops_shown {
+        if self.losses.has_new_drops() && !are_drops_shown {
             self.drop_notices.note_drops(now);
         }
         let draw_at = self.progress.as_mut().map(|progress| {
@@ -137,14 +141,9 @@ impl Reporter {
         if self.progress.is_some() {
             self.stderr.send(|console| console.draw(String::new()));
         }
+        self.report_saving_failure();
+        self.report_all_drops(counts);
         let (saved, fragment) = (self.losses.where_saved(), self.losses.fragment());
-        if !counts.dropped.is_zero() {
-            let (dropped, read) = (counts.dropped.records, subject.count_of(counts.read.records));
-            self.notice(format!(
-                "dropped {dropped} of {read} in all{saved}{}",
-                self.losses.worst_keys_of_all()
-            ));
-        }
         let unsent = format!("{} unsent", subject.count_of(counts.unsent()));
         let lost = match exit {
             _ if exit.is_quiet() && fragment.is_empty() => None,
@@ -158,8 +157,7 @@ impl Reporter {
         match lost {
             // Nobody asked for this loss, so even --quiet does not hide it.
             Some(lost) if counts.unsent() > 0 => {
-                let message = format!("{lost}{saved}{fragment}{unread}");
-                self.stderr.send(move |console| console.error(&message));
+                self.error(format!("{lost}{saved}{fragment}{unread}"));
             }
             Some(nothing_lost) => self.notice(nothing_lost + unread),
             None => {}
@@ -170,8 +168,34 @@ impl Reporter {
         self.stderr.when_done(said);
     }
 
+    fn error(&mut self, message: String) {
+        self.stderr.send(move |console| console.error(&message));
+    }
+
+    /// Reports, once only, that the `--dropped` file could not be written.
+    fn report_saving_failure(&mut self) {
+        if let Some(failure) = self.losses.failure()
+            && !std::mem::replace(&mut self.has_reported_saving_failure, true)
+        {
+            self.error(failure.into());
+        }
+    }
+
+    /// Reports the number of records dropped in the whole run, and how many were not saved.
+    fn report_all_drops(&mut self, counts: &Counts) {
+        let dropped = counts.dropped.records;
+        if dropped > 0 {
+            let read = self.subject.count_of(counts.read.records);
+            let (saved, keys) = (self.losses.where_saved(), self.losses.worst_keys());
+            self.notice(format!("dropped {dropped} of {read} in all{saved}{keys}"));
+        }
+        if let unsaved @ 1.. = self.losses.unsaved_drops(dropped) {
+            self.error(format!("{} dropped and not saved", self.subject.count_of(unsaved)));
+        }
+    }
+
     fn report_drops(&mut self) {
-        let keys = self.losses.take_news();
+        let keys = self.losses.take_new_drops();
         let dropped = self.tally.counts().dropped.records;
         let fresh = dropped - std::mem::replace(&mut self.drops_reported, dropped);
         if fresh > 0 {

@@ -59,7 +59,31 @@ fn a_second_signal_gets_past_a_blocked_dropped_file() {
         pause(200);
         run.has_ended()
     });
-    assert!(run.finish().by(Signal::TERM));
+    let ended = run.finish();
+    assert!(ended.by(Signal::TERM) && ended.stderr.contains("gave up"), "{}", ended.stderr);
+    assert!(!ended.stderr.contains("saved in"), "{}", ended.stderr);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_stream_goes_on_when_the_dropped_file_cannot_be_written() {
+    let mut run = Sandbox::new().start("1/h -c 0 -dq --pass x --dropped /dev/full");
+    run.feed(seq(1..=3)).await_message("No space left");
+    let ended = run.feed("4\nx\n").end_input().finish();
+    assert_eq!((ended.status.code(), &*ended.stdout), (Some(1), "1\nx\n"));
+    assert_eq!(ended.stderr.matches("No space left").count(), 1, "{}", ended.stderr);
+    assert!(ended.stderr.ends_with("3 lines dropped and not saved\n"), "{}", ended.stderr);
+}
+
+#[test]
+fn records_saved_before_the_dropped_file_filled_up_are_not_counted_as_lost() {
+    let sandbox = Sandbox::new();
+    let mut run = sandbox.start_script("ulimit -f 1; exec leaky 1/h -c 0 -d --dropped lost");
+    run.feed(seq(1..=3));
+    eventually(|| sandbox.read("lost") == "2\n3\n");
+    let stderr = run.feed(seq(4..=503)).end_input().finish().stderr;
+    assert!(stderr.contains("500 lines dropped and not saved"), "{stderr}");
+    assert_eq!(sandbox.read("lost"), "2\n3\n");
 }
 
 #[test]

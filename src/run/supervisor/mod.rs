@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
 
 pub use self::phases::Event;
@@ -163,8 +163,7 @@ impl Supervisor {
             Action::InterruptResults => jobs().interrupt(),
             Action::Save => self.save(parts),
             Action::GiveUpSaving => {
-                parts.losses.give_up();
-                self.reporter.failure(anyhow!("gave up on the --dropped file, which is blocked"));
+                parts.losses.give_up("gave up waiting for it at a second signal")
             }
             Action::Report(exit) => {
                 let messenger = self.messenger();
@@ -173,22 +172,27 @@ impl Supervisor {
         }
     }
 
+    /// Saves the unsent records to the `--dropped` file, and then sends [`Event::Saved`].
     fn save(&self, parts: &Parts) {
-        if !parts.losses.are_saved() {
-            return self.messenger.send(Event::Saved, Ok(()));
+        if parts.losses.are_saved() {
+            let (messenger, losses) = (self.messenger(), parts.losses.clone());
+            let of_jobs = parts.jobs.as_deref().map(Jobs::take_unsent).unwrap_or_default();
+            let unsent = of_jobs.into_iter().chain(parts.bucket.take_unsent());
+            let started = Threads::default().spawn(move || {
+                losses.save_unsent(unsent);
+                messenger.tell(saved_event(&losses));
+            });
+            match started {
+                Ok(()) => return,
+                Err(error) => parts.losses.give_up(&format!("cannot start a thread: {error}")),
+            }
         }
-        let messenger = self.messenger();
-        let losses = parts.losses.clone();
-        let of_jobs = parts.jobs.as_deref().map(Jobs::take_unsent).unwrap_or_default();
-        let unsent = of_jobs.into_iter().chain(parts.bucket.take_unsent());
-        let started = Threads::default()
-            .spawn(move || messenger.send(Event::Saved, losses.save_last(unsent)));
-        if started.is_err() {
-            parts.losses.give_up();
-            let failed = started.context("cannot start a thread to write the --dropped file");
-            self.messenger.send(Event::Saved, failed);
-        }
+        self.messenger.tell(saved_event(&parts.losses));
     }
+}
+
+fn saved_event(losses: &Losses) -> Event {
+    Event::Saved(if losses.failure().is_some() { Exit::Failure } else { Exit::Success })
 }
 
 fn snapshot(parts: &Parts) -> Snapshot {

@@ -5,6 +5,7 @@
 mod format;
 mod play;
 mod scenario;
+mod slow_dropped;
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
