@@ -38,8 +38,7 @@ pub struct Subject {
     /// What the rate counts.
     pub unit: Unit,
     pub has_jobs: bool,
-    /// Whether the drops need no notices, as with `--mark`.
-    pub shows_drops: bool,
+    pub is_dry_run: bool,
 }
 
 impl Subject {
@@ -107,7 +106,7 @@ impl Reporter {
         if self.drop_notices.take_due(now) && self.stderr.is_idle() {
             self.report_drops();
         }
-        let are_drops_shown = self.subject.shows_drops || self.progress.is_some();
+        let are_drops_shown = self.subject.is_dry_run || self.progress.is_some();
         if self.losses.has_new_drops() && !are_drops_shown {
             self.drop_notices.note_drops(now);
         }

@@ -84,7 +84,7 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
     let unit = rules.rate().unit();
     let tally = Arc::new(Tally::new(unit));
     let reporter = Reporter::new(
-        Subject { noun: input.noun(), unit, has_jobs, shows_drops: has_marks || is_dry_run },
+        Subject { noun: input.noun(), unit, has_jobs, is_dry_run },
         tally.clone(),
         bucket.clone(),
         losses.clone(),

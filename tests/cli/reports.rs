@@ -145,8 +145,8 @@ fn only_a_terminal_is_told_to_press_ctrl_c_again() {
 }
 
 #[test]
-fn drop_notices_give_way_to_marks_and_to_the_progress_line() {
-    for (option, has_notice) in [("", true), ("--mark", false), ("-p", false)] {
+fn drop_notices_give_way_only_to_the_progress_line() {
+    for (option, has_notice) in [("", true), ("--mark", true), ("-p", false)] {
         let script = format!("(seq 9; sleep 2) | leaky 9/s -d -c 0 {option} > /dev/null");
         let shown = on_terminal(&Sandbox::new(), &script, None);
         assert_eq!(shown.contains("(8 so far)"), has_notice, "{shown:?}");

@@ -136,7 +136,7 @@ mod tests {
 
     fn line_after_4_s(total: Total, counts: Counts) -> String {
         let subject =
-            Subject { noun: "line", unit: Unit::Records, has_jobs: true, shows_drops: false };
+            Subject { noun: "line", unit: Unit::Records, has_jobs: true, is_dry_run: false };
         let (mut progress, sent) = (Progress::new(total, Time(0)), Size::record(1));
         for second in 0..4 {
             let now = Time(0) + Duration::from_secs(second);
