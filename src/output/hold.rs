@@ -7,15 +7,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::bucket::CONSUMER_GRACE;
-use crate::console::Console;
-use crate::pace::{Rate, Time};
+use crate::pace::Time;
 use crate::sys::{self, Kind};
 use crate::writer::Readiness;
 
 const SHORTEST_POLL: Duration = Duration::from_micros(500);
 const LONGEST_POLL: Duration = Duration::from_millis(50);
-/// Over how long the cost of holding is judged.
-const WINDOW: Duration = Duration::from_secs(10);
 
 /// Which consumers to wait for. Most do not want it: one that polls would get a fraction of the
 /// rate, and one that reads the rest after we have exited would wait for us as we wait for it.
@@ -39,40 +36,22 @@ enum Consumer {
 
 pub struct Hold {
     consumer: Consumer,
-    interval: Duration,
-    console: Console,
     /// The time and length of each write that the consumer may fairly not have read yet.
     recent: VecDeque<(Time, u64)>,
     written: u64,
-    /// When the hold began and when the pipe was last looked at, while holding.
-    holding: Option<(Time, Time)>,
-    lost_time: LostTime,
-}
-
-enum LostTime {
-    Nothing,
-    Lost { time: Duration, since: Time },
-    Reported,
+    /// When the current hold began, or `None` if records are not being held.
+    holding: Option<Time>,
 }
 
 impl Hold {
     /// `None` if there will never be a reason to hold.
-    pub fn new(hold_for: HoldFor, rate: Rate, console: Console) -> Option<Self> {
+    pub fn new(hold_for: HoldFor) -> Option<Self> {
         let consumer = match (hold_for, Kind::of(sys::stdout())) {
             (HoldFor::Any, Kind::Pipe { .. }) => Consumer::WantsHolding,
             (HoldFor::JobRunners, Kind::Pipe { .. }) => Consumer::Unknown,
             _ => return None,
         };
-        Some(Self {
-            consumer,
-            interval: rate.time_for(1),
-            console,
-            recent: VecDeque::new(),
-            written: 0,
-            holding: None,
-            // A rate that is this high was not expected of the consumer.
-            lost_time: if rate.quantum() > 1 { LostTime::Reported } else { LostTime::Nothing },
-        })
+        Some(Self { consumer, recent: VecDeque::new(), written: 0, holding: None })
     }
 
     pub fn note_write(&mut self, bytes: u64) {
@@ -84,16 +63,14 @@ impl Hold {
 
     /// `None` if the consumer is keeping up.
     pub fn check(&mut self, now: Time) -> Option<Readiness> {
-        let (started, last_look) = match self.holding.take() {
+        let started = match self.holding.take() {
             Some(holding) => holding,
-            None => self.must_hold(now).then_some((now, now))?,
+            None => self.must_hold(now).then_some(now)?,
         };
-        self.count_loss(now.since(last_look), now);
         if sys::unread_in_pipe(sys::stdout()) == 0 {
-            self.count_loss(self.interval, now);
             return Some(Readiness::CaughtUp);
         }
-        self.holding = Some((started, now));
+        self.holding = Some(started);
         // No event says that a pipe has become empty. Poll ever more rarely, in step with the wait.
         let pause = (now.since(started) / 8).clamp(SHORTEST_POLL, LONGEST_POLL);
         Some(Readiness::Later(Some(now + pause)))
@@ -122,23 +99,6 @@ impl Hold {
             };
         }
         self.consumer == Consumer::WantsHolding
-    }
-
-    fn count_loss(&mut self, more: Duration, now: Time) {
-        self.lost_time = match self.lost_time {
-            LostTime::Reported => return,
-            LostTime::Lost { time, since } if now.since(since) < WINDOW => {
-                LostTime::Lost { time: time + more, since }
-            }
-            LostTime::Lost { time, since } if time + more > now.since(since) / 2 => {
-                self.console.notice(
-                    "waiting for the reader has more than halved the rate. It may need more jobs \
-                     at once (xargs -P), and --write-ahead turns the waiting off",
-                );
-                LostTime::Reported
-            }
-            _ => LostTime::Lost { time: more, since: now },
-        };
     }
 }
 

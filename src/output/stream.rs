@@ -57,7 +57,7 @@ impl Stream {
     ) -> Self {
         Self {
             terminal: console.beside_stdout(),
-            hold: Hold::new(settings.hold_for, rate, console.clone()),
+            hold: Hold::new(settings.hold_for),
             pipe: PipeSize::default(),
             has_last_words: settings.has_exempt || settings.mark.is_some(),
             page: Page::new(stamper, settings.mark),
