@@ -1,4 +1,7 @@
-//! Finds one value in a JSON record, without building the rest.
+//! Finds the value at a path such as `.user.id` in a JSON record.
+//!
+//! The search runs inside serde_json's parser, as a set of visitors. Values that are not on the
+//! path are checked and skipped, so no tree is built and nothing is allocated.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,14 +13,17 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// A path such as `.user.id`, `.items.0`, `.items[0]` or `."log.level"`. A lone `.` is the record.
+/// A path to a value in JSON, such as `.user.id`, `.items.0`, `.items[0]` or `."log.level"`. A lone
+/// `.` means the whole record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JsonPath {
+    /// The path as the user typed it, for messages.
     text: String,
     steps: Vec<PathStep>,
 }
 
-/// The key to take in an object. If it is a number, it is also the index to take in an array.
+/// One component of a path. It selects `key` in an object, or the element at `index` in an array.
+/// `index` is set only if `key` is a number.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct PathStep {
     key: String,
@@ -62,12 +68,13 @@ impl fmt::Display for JsonPath {
 }
 
 impl JsonPath {
-    /// The value as it is written, if `record` has it. All of `record` has to be JSON, so that
-    /// one that was cut short is noticed. What is off the path is skipped without recursion.
+    /// Returns the JSON text of the value at this path, or `None` if `record` has no such value.
+    /// Fails unless the whole record is valid JSON, so that a truncated record is noticed.
     pub fn find<'a>(&self, record: &'a [u8]) -> serde_json::Result<Option<&'a str>> {
         self.find_strictly(record).or_else(|error| {
-            let standard = with_finite_numbers(record).ok_or(error)?;
+            let standard = replace_non_finite(record).ok_or(error)?;
             let found = self.find_strictly(&standard)?;
+            // Return the same range of the original record, which still says `NaN`.
             Ok(found.and_then(|value| {
                 let start = value.as_ptr().addr() - standard.as_ptr().addr();
                 str::from_utf8(&record[start..][..value.len()]).ok()
@@ -75,18 +82,22 @@ impl JsonPath {
         })
     }
 
+    /// Does the same as [`Self::find`], but rejects `NaN` and `Infinity`.
     fn find_strictly<'a>(&self, record: &'a [u8]) -> serde_json::Result<Option<&'a str>> {
         let mut parser = serde_json::Deserializer::from_slice(record);
-        let value = Search(&self.steps).deserialize(&mut parser)?;
+        let value = FindPath(&self.steps).deserialize(&mut parser)?;
         parser.end()?;
         Ok(value.map(RawValue::get))
     }
 }
 
-/// Python writes NaN and Infinity, which JSON lacks. If `record` has them, this is a copy with
-/// numbers of the same length in their place, so that every value is where it is in `record`.
-fn with_finite_numbers(record: &[u8]) -> Option<Vec<u8>> {
-    // Strings are matched too, so that the words inside them are skipped.
+/// Returns a copy of `record` in which each `NaN` and `Infinity` is overwritten with digits, or
+/// `None` if `record` contains neither word.
+///
+/// Python writes these words as numbers, but they are not valid JSON. The copy has the same length,
+/// so a value found in the copy is at the same offset in `record`.
+fn replace_non_finite(record: &[u8]) -> Option<Vec<u8>> {
+    // The pattern also matches whole JSON strings, so that a `NaN` inside a string is skipped.
     static STRING_OR_WORD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"?|NaN|Infinity"#).unwrap());
 
@@ -102,7 +113,8 @@ fn with_finite_numbers(record: &[u8]) -> Option<Vec<u8>> {
     Some(copy)
 }
 
-/// The contents of a JSON string, or any other value as it is.
+/// If `written` is a JSON string, returns its contents without quotes and escapes, using
+/// `unescaped` as a buffer. Returns any other JSON value unchanged.
 #[inline]
 pub fn unquoted<'a>(written: &'a str, unescaped: &'a mut Vec<u8>) -> serde_json::Result<&'a [u8]> {
     match written.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
@@ -115,8 +127,10 @@ pub fn unquoted<'a>(written: &'a str, unescaped: &'a mut Vec<u8>) -> serde_json:
     }
 }
 
-/// Copies a string as UTF-8. JavaScript cuts strings in the middle of an emoji, and half of a
-/// surrogate pair has no UTF-8, so it becomes U+FFFD.
+/// A visitor that copies a JSON string into a buffer as UTF-8.
+///
+/// An unpaired surrogate cannot be encoded in UTF-8, so it becomes U+FFFD. JavaScript produces
+/// unpaired surrogates when it truncates a string in the middle of an emoji.
 struct Unescape<'a>(&'a mut Vec<u8>);
 
 impl Visitor<'_> for Unescape<'_> {
@@ -139,39 +153,40 @@ impl Visitor<'_> for Unescape<'_> {
     }
 }
 
-/// Looks for the value that these steps lead to.
-struct Search<'p>(&'p [PathStep]);
+/// Parses one JSON value, and returns the part of it that the path steps select, if any.
+struct FindPath<'p>(&'p [PathStep]);
 
-impl<'de> DeserializeSeed<'de> for Search<'_> {
+impl<'de> DeserializeSeed<'de> for FindPath<'_> {
     type Value = Option<&'de RawValue>;
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Self::Value, D::Error> {
         match self.0 {
             [] => <&RawValue>::deserialize(parser).map(Some),
-            [step, rest @ ..] => parser.deserialize_any(Descent { step, rest }),
+            [step, rest @ ..] => parser.deserialize_any(FindChild { step, rest }),
         }
     }
 }
 
-/// Takes one step into an object or an array. Other values have nothing inside.
-struct Descent<'p> {
+/// A visitor that applies `step` to an object or an array, and then `rest` to the selected child.
+/// For a string, number, boolean or null, it returns `None`.
+struct FindChild<'p> {
     step: &'p PathStep,
     rest: &'p [PathStep],
 }
 
-impl<'de> Visitor<'de> for Descent<'_> {
+impl<'de> Visitor<'de> for FindChild<'_> {
     type Value = Option<&'de RawValue>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("any value")
     }
 
-    /// Of two equal keys the last counts, as in jq.
+    /// Searches an object. If a key occurs twice, the last value is used, as in jq.
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
-        while let Some(is_wanted) = object.next_key_seed(KeyIs(&self.step.key))? {
+        while let Some(is_wanted) = object.next_key_seed(KeyEquals(&self.step.key))? {
             if is_wanted {
-                found = object.next_value_seed(Search(self.rest))?;
+                found = object.next_value_seed(FindPath(self.rest))?;
             } else {
                 object.next_value::<IgnoredAny>()?;
             }
@@ -185,7 +200,7 @@ impl<'de> Visitor<'de> for Descent<'_> {
                 return Ok(None);
             }
         }
-        let found = array.next_element_seed(Search(self.rest))?.flatten();
+        let found = array.next_element_seed(FindPath(self.rest))?.flatten();
         IgnoredAny.visit_seq(array)?;
         Ok(found)
     }
@@ -215,10 +230,11 @@ impl<'de> Visitor<'de> for Descent<'_> {
     }
 }
 
-/// Compares an object's key with this one, as bytes, which needs no copy and no check for UTF-8.
-struct KeyIs<'p>(&'p str);
+/// Parses an object's key, and returns whether it equals the wanted key. The keys are compared as
+/// bytes, which avoids a copy and a UTF-8 check.
+struct KeyEquals<'p>(&'p str);
 
-impl<'de> DeserializeSeed<'de> for KeyIs<'_> {
+impl<'de> DeserializeSeed<'de> for KeyEquals<'_> {
     type Value = bool;
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<bool, D::Error> {
@@ -226,7 +242,7 @@ impl<'de> DeserializeSeed<'de> for KeyIs<'_> {
     }
 }
 
-impl Visitor<'_> for KeyIs<'_> {
+impl Visitor<'_> for KeyEquals<'_> {
     type Value = bool;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! Finds a record's key.
+//! Extracts a record's key: the text that selects which per-key rate limit applies to the record.
 
 use std::sync::Arc;
 
@@ -8,22 +8,24 @@ use super::{FieldReader, Framing, Segment};
 
 #[derive(Clone, Debug)]
 pub enum KeyRule {
+    /// The key is the field given with `--key-field`.
     Field(FieldReader),
+    /// The key is the text that `--key-regex` matches.
     Pattern(Box<KeyPattern>),
-    /// For records of several lines: the key of the first line, or else that of them all.
-    Multiline {
-        framing: Framing,
-        first: Box<Self>,
-        all: Box<Self>,
-    },
+    /// Used with `--record-start`: the key is taken from the first line of the record or, if that
+    /// line has none, from the whole record. `first` and `all` are two copies of one rule, because
+    /// a returned key borrows its rule's buffer.
+    Multiline { framing: Framing, first: Box<Self>, all: Box<Self> },
 }
 
 impl KeyRule {
+    /// Adapts this rule to records of several lines, whose lines end as `framing` says.
     pub fn multiline(self, framing: Framing) -> Self {
         Self::Multiline { framing, first: Box::new(self.clone()), all: Box::new(self) }
     }
 
-    /// Empty if `text` has none, so that all such records share a bucket.
+    /// Returns the key of the record `text`. A record without a key yields the empty key, so all
+    /// such records share one limit.
     #[inline]
     pub fn key<'a>(&'a mut self, text: &'a [u8]) -> &'a [u8] {
         match self {
@@ -39,7 +41,8 @@ impl KeyRule {
         }
     }
 
-    /// The same for a record that was read earlier, perhaps from another file.
+    /// Returns the key of the first record in a segment that was read earlier. A CSV row is parsed
+    /// with the layout of its own file, which may not be the current file.
     pub fn key_of<'a>(&'a mut self, record: &'a Segment) -> &'a [u8] {
         if let Some(layout) = record.layout() {
             self.use_layout(layout);
@@ -47,7 +50,7 @@ impl KeyRule {
         self.key(record.text())
     }
 
-    /// Says how the CSV rows that follow are laid out.
+    /// Sets the CSV layout with which later rows are parsed.
     pub fn use_layout(&mut self, layout: &Arc<Layout>) {
         if let Self::Field(reader) = self {
             reader.use_layout(layout);

@@ -1,4 +1,7 @@
-//! `--record-start`: a record is a matching line and the lines after it, up to the next match.
+//! Groups lines into multi-line records for `--record-start`.
+//!
+//! A record is a line that matches the pattern, plus the following lines up to the next match. The
+//! *pending record* is the last record read so far, which may still get more lines.
 
 use std::time::Duration;
 
@@ -8,72 +11,81 @@ use super::splitter::Cut;
 use crate::input::{Framing, Matcher};
 use crate::pace::Time;
 
-/// Nothing ends a record but the start of the next, so one is also complete after this much quiet.
-const QUIET: Duration = Duration::from_millis(100);
-/// Or at the first pause after this long, so that a log that has stopped matching still flows.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// The pending record is considered complete after this long without input. Otherwise the last
+/// record of a burst would wait until the next record started.
+const QUIET_TIMEOUT: Duration = Duration::from_millis(100);
+/// Once the pending record has waited this long, any pause in the input completes it. This keeps a
+/// log flowing even if its lines have stopped matching the pattern.
+const MAX_RECORD_WAIT: Duration = Duration::from_secs(5);
 
 pub struct MultilineSplitter {
     start: Matcher,
     framing: Framing,
-    /// A record that has grown past this ends with its line.
-    longest: usize,
+    /// The size limit for a record, in bytes. A record that exceeds it ends after the current line.
+    max_length: usize,
+    /// Whether any line of the input has matched the `start` pattern yet.
     has_matched: bool,
-    /// Since when the reader has waited for the end of the record in hand.
+    /// The time at which the reader began to wait for more lines of the pending record.
     waiting_since: Option<Time>,
-    /// The length of the finished lines of the record in hand.
-    tested: usize,
-    /// How much of the line after those has been searched for its end.
+    /// The length in bytes of the pending record's complete lines, which have already been tested
+    /// against the pattern.
+    complete_lines: usize,
+    /// The number of bytes of the incomplete last line that have been searched for a line ending.
     searched: usize,
 }
 
 impl MultilineSplitter {
     pub fn new(start: Matcher, framing: Framing, max_memory: u64) -> Self {
-        let longest = (max_memory / 4).try_into().unwrap_or(usize::MAX);
+        let max_length = (max_memory / 4).try_into().unwrap_or(usize::MAX);
         Self {
             start,
             framing,
-            longest,
+            max_length,
             has_matched: false,
             waiting_since: None,
-            tested: 0,
+            complete_lines: 0,
             searched: 0,
         }
     }
 
-    /// How much quiet from `now` on would complete a record, if any would.
+    /// Returns how long to wait for input, from `now`, before treating the pending record as
+    /// complete. Returns `None` if no record is pending.
     pub fn quiet_timeout(&mut self, now: Time) -> Option<Duration> {
-        let since = (self.tested > 0).then(|| *self.waiting_since.get_or_insert(now))?;
-        Some(QUIET.min((since + LONGEST_WAIT).since(now)))
+        let since = (self.complete_lines > 0).then(|| *self.waiting_since.get_or_insert(now))?;
+        Some(QUIET_TIMEOUT.min((since + MAX_RECORD_WAIT).since(now)))
     }
 
-    /// Each line before the first match is a record. After quiet, the lines up to a match are one.
+    /// Returns the complete records at the start of `bytes`.
+    ///
+    /// Until the pattern first matches, each line is a record of its own. Non-matching lines that
+    /// arrive after a timeout has completed their record form one new record.
     pub fn split(&mut self, bytes: &[u8], reached: Reached) -> Cut {
-        let (mut rows, mut length, mut line_start) = (Vec::new(), 0, self.tested);
+        let (mut rows, mut length, mut line_start) = (Vec::new(), 0, self.complete_lines);
         while line_start < bytes.len() {
             let from = line_start + std::mem::take(&mut self.searched);
             let end = self.framing.end_of_record(&bytes[from..], 0).map(|end| from + end);
             let Some(end) = end.or(reached.is_end().then_some(bytes.len())) else { break };
             if self.start.is_match(self.framing.text(&bytes[line_start..end])) {
                 self.has_matched = true;
-                cut_at(line_start, &mut length, &mut rows);
+                end_record_at(line_start, &mut length, &mut rows);
             }
-            if !self.has_matched || end - length > self.longest {
-                cut_at(end, &mut length, &mut rows);
+            if !self.has_matched || end - length > self.max_length {
+                end_record_at(end, &mut length, &mut rows);
             }
             line_start = end;
         }
         if reached != Reached::Middle {
-            cut_at(line_start, &mut length, &mut rows);
+            end_record_at(line_start, &mut length, &mut rows);
         }
         self.waiting_since.take_if(|_| length > 0);
-        (self.tested, self.searched) = (line_start - length, bytes.len() - line_start);
+        (self.complete_lines, self.searched) = (line_start - length, bytes.len() - line_start);
         Cut::of_rows(rows, bytes)
     }
 }
 
-/// Makes a record of what lies between the `length` that has been cut and `end`.
-fn cut_at(end: usize, length: &mut usize, rows: &mut Vec<Row>) {
+/// Appends a record for the bytes from `length` to `end`, unless that range is empty, and advances
+/// `length`, the total length of `rows`.
+fn end_record_at(end: usize, length: &mut usize, rows: &mut Vec<Row>) {
     if end > *length {
         rows.push(Row { length: end - *length, kind: RowKind::Data });
         *length = end;
@@ -91,7 +103,7 @@ mod tests {
         MultilineSplitter::new(Matcher::new(r"^\S", false).unwrap(), Framing::Lines, 4000)
     }
 
-    /// The records of `reads`, each of which has got as far as it says.
+    /// Feeds `reads` to a splitter one at a time, and returns the records that it produces.
     fn records(reads: &[(&str, Reached)]) -> Vec<String> {
         let mut splitter = splitter();
         let (mut buffer, mut records) = (String::new(), Vec::new());

@@ -1,4 +1,4 @@
-//! Finds the whole records in what has been read.
+//! Finds the complete records in the read buffer, for plain, CSV and multi-line input.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,41 +11,48 @@ use super::multiline::MultilineSplitter;
 use super::source::Reached;
 use crate::pace::Time;
 
-/// The search for a closing quote can leave megabytes in the buffer. They go in cuts of this size.
-const LONGEST_CSV_CUT: usize = 128 << 10;
+/// The approximate maximum size of a cut of CSV rows, in bytes. The search for a closing quote can
+/// buffer megabytes of rows, which are then passed on in cuts of this size.
+const MAX_CSV_CUT: usize = 128 << 10;
 
 pub enum Splitter {
-    /// Records end where the framing says.
+    /// Each record ends at a delimiter or after a fixed length, according to `framing`.
     Plain {
         framing: Framing,
-        /// How much of an unfinished record has been searched for its end.
+        /// The number of bytes of the incomplete last record that have already been searched for
+        /// its end, and need not be searched again.
         searched: usize,
     },
     Csv {
         rows: Box<RowSplitter>,
-        /// The first row under a new header, which has to start a cut of its own.
+        /// A row that was kept back for the next cut because it starts a new file. All rows in one
+        /// cut must share a layout.
         held_back: Option<Row>,
     },
     Multiline(Box<MultilineSplitter>),
 }
 
-/// Whole records at the start of the buffer.
+/// A *cut*: the run of complete records at the start of the read buffer that is ready to be removed
+/// from the buffer.
 #[derive(Default)]
 pub struct Cut {
-    /// Of them all. It may be zero.
+    /// The total length of the records in bytes, or zero if no record is complete yet.
     pub length: usize,
-    /// Of the first record, or if there is none, of what has been read of it.
+    /// The length in bytes of the first record, or of the part read so far if it is incomplete. The
+    /// parser checks this against `--max-memory`.
     pub first_length: usize,
-    /// Each record, unless the framing tells them apart.
+    /// The length and kind of each CSV row or multi-line record. `None` for plain records, whose
+    /// boundaries can be found again from the framing.
     pub rows: Option<Vec<Row>>,
-    /// For CSV rows, the layout of their file.
+    /// The layout of the CSV file that the rows come from, or `None` if the input is not CSV.
     pub layout: Option<Arc<Layout>>,
-    /// Whether the buffer may hold more whole records, so that the next cut needs no read.
+    /// Whether the buffer may hold more complete records after this cut. If so, the parser splits
+    /// again before it reads.
     pub has_more: bool,
 }
 
 impl Cut {
-    /// `rows` are at the start of `bytes`.
+    /// Creates a cut of `rows`, which are the first records in the buffer `bytes`.
     pub fn of_rows(rows: Vec<Row>, bytes: &[u8]) -> Self {
         Self {
             length: rows.iter().map(|row| row.length).sum(),
@@ -57,7 +64,8 @@ impl Cut {
 }
 
 impl Splitter {
-    /// `bytes` is what the last cut left over, and what has been read since.
+    /// Returns the complete records at the start of `bytes`. `bytes` must hold everything that
+    /// followed the previous cut, plus any input read since.
     pub fn split(&mut self, bytes: &[u8], reached: Reached) -> Result<Cut> {
         match self {
             Self::Plain { framing, searched } => {
@@ -76,13 +84,16 @@ impl Splitter {
         }
     }
 
-    /// How much time with no input would complete a record, if any would.
+    /// Returns how long the input must stay quiet for a pending multi-line record to count as
+    /// complete, or `None` if no such record is pending.
     pub fn quiet_timeout(&mut self, now: Time) -> Option<Duration> {
         let Self::Multiline(splitter) = self else { return None };
         splitter.quiet_timeout(now)
     }
 }
 
+/// Collects CSV rows from the start of `bytes` until the complete rows run out, the layout changes,
+/// or the cut reaches `MAX_CSV_CUT`.
 fn split_csv(
     splitter: &mut RowSplitter,
     held_back: &mut Option<Row>,
@@ -92,20 +103,20 @@ fn split_csv(
     let mut rows = Vec::new();
     let mut layout: Option<Arc<Layout>> = None;
     let mut length = 0;
-    while length < LONGEST_CSV_CUT {
+    while length < MAX_CSV_CUT {
         let row = match held_back.take() {
             Some(row) => Some(row),
             None => splitter.next_row(&bytes[length..], ends_file)?,
         };
-        let (Some(row), Some(its_layout)) = (row, splitter.layout()) else { break };
-        if !Arc::ptr_eq(its_layout, layout.get_or_insert_with(|| its_layout.clone())) {
+        let (Some(row), Some(row_layout)) = (row, splitter.layout()) else { break };
+        if !Arc::ptr_eq(row_layout, layout.get_or_insert_with(|| row_layout.clone())) {
             *held_back = Some(row);
             break;
         }
         length += row.length;
         rows.push(row);
     }
-    let has_more = held_back.is_some() || length >= LONGEST_CSV_CUT;
+    let has_more = held_back.is_some() || length >= MAX_CSV_CUT;
     if ends_file && !has_more {
         splitter.start_file();
     }

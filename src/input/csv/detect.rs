@@ -1,4 +1,8 @@
-//! Works out the layout of a CSV file from its first rows.
+//! Detects the layout of a CSV file from its first rows.
+//!
+//! Each row is parsed once with every possible separator. If the run uses columns by name, the
+//! header is the first row in which some separator yields all of those names, and the rows above it
+//! are titles. Otherwise the first row that is not empty or a title decides the separator.
 
 use std::cmp::Reverse;
 
@@ -12,61 +16,66 @@ use crate::input::Framing;
 use crate::quote::quoted;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// The header has to be within this many rows, and to start within this many bytes.
-const MOST_TITLES: usize = 100;
-const MOST_TITLE_BYTES: usize = 1 << 20;
-/// Only this much of a row is split into names, each of which takes memory.
-const LONGEST_HEADER: usize = 1 << 20;
-/// Enough of a header's columns to find the one that was meant.
-const MOST_NAMES_SHOWN: usize = 40;
+/// The search for a header ends after this many rows.
+const MAX_TITLES: usize = 100;
+/// The search for a header also ends after this many bytes of titles.
+const MAX_TITLE_BYTES: usize = 1 << 20;
+/// The maximum length of a header row. The limit bounds the memory used for column names.
+const MAX_HEADER_BYTES: usize = 1 << 20;
+/// The maximum number of column names that an error message lists.
+const MAX_NAMES_SHOWN: usize = 40;
 
-/// A search through the first rows of a file, which goes on as more of it is read.
+/// The state of the search for one file's layout. The search resumes when more input arrives.
 #[derive(Debug)]
 pub struct LayoutDetector {
     candidates: Vec<Candidate>,
-    /// The lengths of the rows that have been passed over.
-    titles: Vec<usize>,
-    /// Of those, the one that was most like a header, to show if none is found.
-    nearest: Option<Header>,
+    /// The length in bytes of each row that has been skipped as a title.
+    title_lengths: Vec<usize>,
+    /// The skipped row that looked most like a header. If no header is found, the error lists the
+    /// cells of this row.
+    best_guess: Option<Header>,
 }
 
-/// One separator that the file may have.
+/// A separator that the file might use, with the state for parsing rows under that assumption.
 #[derive(Debug)]
 struct Candidate {
     separator: u8,
     scanner: Scanner,
     cells: Cells,
-    /// The row in hand as this separator splits it, once all of it has been read.
-    reading: Option<Reading>,
-    /// The width of each row read so far, the current one included, under this separator.
+    /// The current row, parsed with `separator`. `None` until the end of the row has been read.
+    parsed: Option<ParsedRow>,
+    /// For each row read so far, including the current row, its number of cells under `separator`.
+    /// Empty cells at the end of a row are not counted.
     widths: Vec<usize>,
 }
 
+/// One row, parsed with one candidate separator.
 #[derive(Debug)]
-struct Reading {
+struct ParsedRow {
     separator: u8,
     length: usize,
     has_bad_quote: bool,
     row: Header,
 }
 
-impl Reading {
-    /// Whether its separator really divides the row.
-    fn splits(&self) -> bool {
+impl ParsedRow {
+    /// Returns whether `separator` splits the row cleanly into at least two cells.
+    fn has_several_cells(&self) -> bool {
         !self.has_bad_quote && self.row.names.len() > 1
     }
 }
 
-/// A layout, and the lengths of the titles and the header that come before the data.
+/// A detected layout, and the length in bytes of each preamble row (the titles and the header).
 pub type Detected = (Layout, Vec<usize>);
 
 impl LayoutDetector {
     pub fn new(options: &CsvOptions) -> Self {
         let candidates = candidates(options.separator, options);
-        Self { candidates, titles: Vec::new(), nearest: None }
+        Self { candidates, title_lengths: Vec::new(), best_guess: None }
     }
 
-    /// `bytes` starts where the file does. `None` if it takes more of it to tell.
+    /// Continues the search in `bytes`, which holds the file from its first byte. `is_last` means
+    /// that `bytes` is the whole file. Returns `None` if more input is needed.
     pub fn detect(
         &mut self,
         bytes: &[u8],
@@ -74,70 +83,71 @@ impl LayoutDetector {
         options: &CsvOptions,
     ) -> Result<Option<Detected>> {
         loop {
-            let start: usize = self.titles.iter().sum();
+            let start: usize = self.title_lengths.iter().sum();
             let is_exhausted = is_last && start == bytes.len();
-            if is_exhausted || self.titles.len() >= MOST_TITLES || start > MOST_TITLE_BYTES {
-                return self.give_up(is_exhausted, options).map(Some);
+            if is_exhausted || self.title_lengths.len() >= MAX_TITLES || start > MAX_TITLE_BYTES {
+                return self.finish_without_header(is_exhausted, options).map(Some);
             }
-            let Some(mut readings) = self.read_row(&bytes[start..], is_last) else {
+            let Some(mut parses) = self.read_row(&bytes[start..], is_last) else {
                 return Ok(None);
             };
-            let likeliest = &readings[0];
+            let likeliest = &parses[0];
             let length = likeliest.length;
-            if length > LONGEST_HEADER && options.expects_header() {
+            if length > MAX_HEADER_BYTES && options.expects_header() {
                 bail!("it starts with a row of more than 1 MiB, which is too long for a header");
             } else if let Some(separator) = announced_separator(&likeliest.row.text) {
                 self.candidates = candidates(options.separator.or(Some(separator)), options);
             } else if likeliest.row.names.iter().any(|name| !name.is_empty()) {
-                if let Some(index) = choose(&readings, options)? {
-                    let chosen = readings.swap_remove(index);
+                if let Some(index) = choose(&parses, options)? {
+                    let chosen = parses.swap_remove(index);
                     self.check_names(&chosen, options)?;
-                    return Ok(Some(self.conclude(chosen, options)));
+                    return Ok(Some(self.finish(chosen, options)));
                 }
-                self.consider_nearest(readings.swap_remove(0).row, options);
+                self.update_best_guess(parses.swap_remove(0).row, options);
             }
-            self.titles.push(length);
+            self.title_lengths.push(length);
         }
     }
 
-    /// The row that `bytes` starts with as each separator splits it, the likeliest first.
-    fn read_row(&mut self, bytes: &[u8], is_last: bool) -> Option<Vec<Reading>> {
-        for candidate in self.candidates.iter_mut().filter(|candidate| candidate.reading.is_none())
-        {
+    /// Parses the first row of `bytes` with every candidate separator. Returns the results with the
+    /// most cells first, or `None` if more input is needed.
+    fn read_row(&mut self, bytes: &[u8], is_last: bool) -> Option<Vec<ParsedRow>> {
+        for candidate in self.candidates.iter_mut().filter(|candidate| candidate.parsed.is_none()) {
             let length = candidate.scanner.row_length(bytes, is_last)?;
-            let row = Header::new(&bytes[..length.min(LONGEST_HEADER)], &mut candidate.cells);
+            let row = Header::new(&bytes[..length.min(MAX_HEADER_BYTES)], &mut candidate.cells);
             candidate.widths.push(candidate.cells.width(&row.text));
-            candidate.reading = Some(Reading {
+            candidate.parsed = Some(ParsedRow {
                 separator: candidate.separator,
                 length,
                 has_bad_quote: candidate.scanner.has_bad_quote(),
                 row,
             });
         }
-        let mut readings: Vec<_> =
-            self.candidates.iter_mut().filter_map(|candidate| candidate.reading.take()).collect();
-        readings.sort_by_key(|reading| Reverse((reading.splits(), reading.row.names.len())));
-        Some(readings)
+        let mut parses: Vec<_> =
+            self.candidates.iter_mut().filter_map(|candidate| candidate.parsed.take()).collect();
+        parses.sort_by_key(|parsed| Reverse((parsed.has_several_cells(), parsed.row.names.len())));
+        Some(parses)
     }
 
-    /// Fails if `header`, the first row with all the names in use, is a data row or is ambiguous.
+    /// Fails if `header`, the first row with all the names in use, is really a data row, or has one
+    /// of those names twice.
     ///
     /// Titles are narrower than the header, and a table may have one extra row of headings. So if
-    /// two earlier rows are as wide as `header`, the table has already begun.
-    fn check_names(&self, header: &Reading, options: &CsvOptions) -> Result<()> {
-        if options.names().next().is_none() {
+    /// two earlier rows are as wide as `header`, the data has already begun.
+    fn check_names(&self, header: &ParsedRow, options: &CsvOptions) -> Result<()> {
+        if !options.uses_names() {
             return Ok(());
         }
         let candidate = self.candidates.iter().find(|it| it.separator == header.separator);
         if let Some((width, earlier)) = candidate.and_then(|it| it.widths.split_last())
             && earlier.iter().filter(|&earlier| earlier >= width).count() > 1
-            && let Some(nearest) = &self.nearest
+            && let Some(best_guess) = &self.best_guess
         {
             bail!(
                 "{}. Row {} has the names in use, but it is taken for data, because several rows \
                  above it are as wide; if those are titles, remove them",
-                missing_columns(nearest, options),
-                self.titles.len() + 1
+                missing_columns(best_guess, options),
+                self.title_lengths.len() + 1
             );
         }
         for name in options.names() {
@@ -149,42 +159,52 @@ impl LayoutDetector {
         Ok(())
     }
 
-    fn conclude(&mut self, reading: Reading, options: &CsvOptions) -> Detected {
-        let mut preamble = std::mem::take(&mut self.titles);
+    /// Builds the layout from `parsed`, the row that settled the separator.
+    fn finish(&mut self, parsed: ParsedRow, options: &CsvOptions) -> Detected {
+        let mut preamble = std::mem::take(&mut self.title_lengths);
         if !options.expects_header() {
-            return (Layout::new(reading.separator, None), preamble);
+            return (Layout::new(parsed.separator, None), preamble);
         }
-        preamble.push(reading.length);
-        let is_one_column = reading.row.names.len() == 1
+        preamble.push(parsed.length);
+        let is_one_column = parsed.row.names.len() == 1
             && self.candidates.len() > 1
             && options.highest_column() == 0;
-        let separator = if is_one_column { NO_SEPARATOR } else { reading.separator };
-        (Layout::new(separator, Some(reading.row)), preamble)
+        let separator = if is_one_column { NO_SEPARATOR } else { parsed.separator };
+        (Layout::new(separator, Some(parsed.row)), preamble)
     }
 
-    fn consider_nearest(&mut self, row: Header, options: &CsvOptions) {
+    /// Makes `row` the best guess if it has more of the required names than the previous guess, or
+    /// as many of them and more non-empty cells.
+    fn update_best_guess(&mut self, row: Header, options: &CsvOptions) {
         let likeness = |row: &Header| {
             let found = options.names().filter(|name| !row.columns_named(name).is_empty());
             (found.count(), row.names.iter().filter(|name| !name.is_empty()).count())
         };
-        if self.nearest.as_ref().is_none_or(|nearest| likeness(&row) > likeness(nearest)) {
-            self.nearest = Some(row);
+        if self.best_guess.as_ref().is_none_or(|best_guess| likeness(&row) > likeness(best_guess)) {
+            self.best_guess = Some(row);
         }
     }
 
-    fn give_up(&mut self, is_exhausted: bool, options: &CsvOptions) -> Result<Detected> {
-        let Some(nearest) = &self.nearest else {
+    /// Ends a search that found no header. This is an error unless the whole file was empty rows.
+    /// `is_exhausted` means that the search reached the end of the file.
+    fn finish_without_header(
+        &mut self,
+        is_exhausted: bool,
+        options: &CsvOptions,
+    ) -> Result<Detected> {
+        let Some(best_guess) = &self.best_guess else {
             if !is_exhausted {
-                bail!("its first {} rows are empty", self.titles.len());
+                bail!("its first {} rows are empty", self.title_lengths.len());
             }
             let layout = Layout::new(self.candidates[0].separator, None);
-            return Ok((layout, std::mem::take(&mut self.titles)));
+            return Ok((layout, std::mem::take(&mut self.title_lengths)));
         };
-        bail!(missing_columns(nearest, options))
+        bail!(missing_columns(best_guess, options))
     }
 }
 
-/// Returns a message that names the columns in use that `row` lacks, and lists those it has.
+/// Returns an error message that names the required columns missing from `row`, and lists the
+/// columns that `row` has.
 fn missing_columns(row: &Header, options: &CsvOptions) -> String {
     let mut missing = list(options.names().filter(|name| row.columns_named(name).is_empty()));
     if missing.is_empty() {
@@ -200,19 +220,21 @@ fn missing_columns(row: &Header, options: &CsvOptions) -> String {
     )
 }
 
+/// Returns a candidate for the `known` separator, or for each of `SEPARATORS` if none is known.
 fn candidates(known: Option<u8>, options: &CsvOptions) -> Vec<Candidate> {
     let separators = if known.is_some() { known.as_slice() } else { &SEPARATORS };
     let candidate = |&separator: &u8| Candidate {
         separator,
         scanner: Scanner::for_guess(separator, options.longest_cell),
         cells: Cells::new(separator),
-        reading: None,
+        parsed: None,
         widths: Vec::new(),
     };
     separators.iter().map(candidate).collect()
 }
 
-/// Excel reads a first line such as `sep=;`, so programs that export for it write one.
+/// Returns the separator that `row` announces, if `row` is a line such as `sep=;`. Programs that
+/// export CSV for Excel write such a line first.
 #[inline]
 pub fn announced_separator(row: &[u8]) -> Option<u8> {
     match Framing::Lines.text(row) {
@@ -223,26 +245,28 @@ pub fn announced_separator(row: &[u8]) -> Option<u8> {
     }
 }
 
-/// Which of the readings of a row gives the layout. `None` if the row is a title.
-fn choose(readings: &[Reading], options: &CsvOptions) -> Result<Option<usize>> {
-    if options.names().next().is_some() {
-        let has_all = |reading: &Reading| {
-            options.names().all(|name| !reading.row.columns_named(name).is_empty())
+/// Returns the index of the entry in `parses` that has the file's separator, or `None` if the row
+/// is a title. `parses` holds one row parsed with each candidate, most cells first.
+fn choose(parses: &[ParsedRow], options: &CsvOptions) -> Result<Option<usize>> {
+    if options.uses_names() {
+        let has_all = |parsed: &ParsedRow| {
+            options.names().all(|name| !parsed.row.columns_named(name).is_empty())
         };
-        return Ok(readings.iter().position(has_all));
+        return Ok(parses.iter().position(has_all));
     }
     let highest = options.highest_column();
-    // A title fills its first cell only. A header that is to have a second column fills more.
-    let names = &readings[0].row.names;
+    // With `--header` and a column number above 1, a row that fills only its first cell is a title.
+    // A two-column row is an exception, because its second column may simply be unnamed.
+    let names = &parses[0].row.names;
     if options.header && highest > 1 && names.len() != 2 && names[1..].iter().all(String::is_empty)
     {
         return Ok(None);
     }
-    if let [first, second, ..] = readings
-        && second.splits()
+    if let [first, second, ..] = parses
+        && second.has_several_cells()
         && highest > 0
     {
-        let [first, second] = [first, second].map(|reading| reading.separator.escape_ascii());
+        let [first, second] = [first, second].map(|parsed| parsed.separator.escape_ascii());
         return Err(Exit::Usage.because(format!(
             "its first row has both '{first}' and '{second}'; name the separator, as in -F '{first}'"
         )));
@@ -250,9 +274,10 @@ fn choose(readings: &[Reading], options: &CsvOptions) -> Result<Option<usize>> {
     Ok(Some(0))
 }
 
+/// Quotes `names` and joins them with commas, for an error message.
 fn list<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
     let shown: Vec<_> =
-        names.by_ref().take(MOST_NAMES_SHOWN).map(|name| quoted(name.as_bytes())).collect();
+        names.by_ref().take(MAX_NAMES_SHOWN).map(|name| quoted(name.as_bytes())).collect();
     match names.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

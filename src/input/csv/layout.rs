@@ -1,51 +1,51 @@
-//! How one CSV file is laid out: its separator, and its header if it has one.
-
-use std::io::{self, Write};
-use std::sync::Arc;
+//! The layout of one CSV file: its separator, and its header if it has one.
 
 use super::syntax::{Cells, Scanner};
-use crate::input::framing::BYTE_ORDER_MARK;
 use crate::input::{Field, Framing};
 
-/// The separator of a file with one column, whose cells may hold commas without being quoted.
+/// A placeholder separator for a file with only one column. Its rows are never split, so a cell
+/// such as `Washington, DC` needs no quotes.
 pub(super) const NO_SEPARATOR: u8 = 0;
 
 #[derive(Debug)]
 pub struct Layout {
     pub(super) separator: u8,
     pub(super) header: Option<Header>,
-    pub(super) letters: HeaderLetters,
+    pub(super) header_filter: HeaderFilter,
 }
 
 #[derive(Debug)]
 pub(super) struct Header {
-    /// The row as it was read, without its ending.
+    /// The header row exactly as it was read, without its line ending.
     pub text: Vec<u8>,
-    /// Its cells, with single spaces between their words and none around them.
+    /// The column names, trimmed, and with each run of whitespace replaced by one space.
     pub names: Vec<String>,
 }
 
 impl Layout {
     pub(super) fn new(separator: u8, header: Option<Header>) -> Self {
-        let letters = HeaderLetters::of(header.as_ref().map_or(&[], |header| &header.text));
-        Self { separator, header, letters }
+        let header_filter = HeaderFilter::of(header.as_ref().map_or(&[], |header| &header.text));
+        Self { separator, header, header_filter }
     }
 
-    /// The header row as it was read, without its ending.
+    /// Returns the header row exactly as it was read, without its line ending.
     pub fn header(&self) -> Option<&[u8]> {
         self.header.as_ref().map(|header| &header.text[..])
     }
 
+    /// Returns a parser for the cells of this file's rows.
     pub fn cells(&self) -> Cells {
         Cells::new(self.separator)
     }
 
-    /// Which column `field` is, counting from 0.
+    /// Returns the zero-based index of the column that `field` refers to, or `None` if the header
+    /// has no such name.
     pub fn index_of(&self, field: &Field) -> Option<usize> {
         let named = |name: &str| self.header.as_ref()?.columns_named(name).first().copied();
         match field {
             Field::Column(number) => {
-                // A number beyond the last column may be the name of one, such as a year.
+                // A number that is greater than the number of columns may be a column name, such as
+                // `2024`, so look for it in the header first.
                 let width = self.header.as_ref().map_or(0, |header| header.names.len());
                 let as_name = (number.get() > width).then(|| named(&number.to_string())).flatten();
                 as_name.or(Some(number.get() - 1))
@@ -55,19 +55,22 @@ impl Layout {
         }
     }
 
-    /// Whether `row` is the very same header again. With one column it could as well be a cell.
+    /// Returns whether `row` is an exact copy of the header. This is always false for a file with
+    /// one column, where a data cell could equal the column name by chance.
     #[inline]
-    pub(super) fn is_header_again(&self, row: &[u8]) -> bool {
+    pub(super) fn is_repeated_header(&self, row: &[u8]) -> bool {
         self.header.as_ref().is_some_and(|header| header.names.len() > 1 && header.text == row)
     }
 
-    /// Whether `row` is an empty line, or only separators and empty cells.
+    /// Returns whether `row` is an empty line, or contains only separators and empty cells.
     pub fn is_blank(&self, row: &[u8]) -> bool {
+        // Three quotes in a row are part of a cell that contains a quote, so the cell is not empty.
         row.iter().all(|&byte| byte == self.separator || b" \t\"".contains(&byte))
             && !row.windows(3).any(|three| three == br#"""""#)
     }
 
-    /// Says why the cells of `row` may not be in their columns, if so.
+    /// Checks that `row` has no bad quote and no more cells than the header. Either fault could
+    /// shift cells into the wrong columns. The error describes the fault for the user.
     pub fn check(&self, row: &[u8], cells: &mut Cells) -> Result<(), String> {
         let mut scanner = Scanner::new(self.separator, usize::MAX);
         scanner.row_length(row, true);
@@ -91,21 +94,22 @@ impl Layout {
 impl Header {
     pub fn new(row: &[u8], cells: &mut Cells) -> Self {
         let (text, mut names) = (Framing::Lines.text(row), Vec::new());
-        cells.for_each(text, |cell| names.push(tidy(&String::from_utf8_lossy(cell))));
+        cells.for_each(text, |cell| names.push(normalize_spaces(&String::from_utf8_lossy(cell))));
         Self { text: text.into(), names }
     }
 
-    /// The columns that have `name` exactly, or failing that, in another letter case.
+    /// Returns the indexes of the columns called `name`. Letter case is ignored only if no column
+    /// matches exactly.
     pub fn columns_named(&self, name: &str) -> Vec<usize> {
         let matching = |fold: fn(&str) -> String| -> Vec<usize> {
-            let name = fold(&tidy(name));
+            let name = fold(&normalize_spaces(name));
             (0..self.names.len()).filter(|&index| fold(&self.names[index]) == name).collect()
         };
         let exact = matching(str::to_owned);
         if exact.is_empty() { matching(str::to_lowercase) } else { exact }
     }
 
-    /// Whether `other` has the same columns, in any order and letter case.
+    /// Returns whether `other` has the same column names, ignoring their order and letter case.
     pub fn has_same_names(&self, other: &Self) -> bool {
         let sorted = |header: &Self| {
             let mut names: Vec<_> = header.names.iter().map(|name| name.to_lowercase()).collect();
@@ -117,65 +121,44 @@ impl Header {
     }
 }
 
-/// What stays the same in a header when its order, letter case, quotes or separator change. Unlike
-/// its names, this is cheap enough to compare with every row: most fail at their first byte or two.
+/// A quick test that rules out rows that cannot be the header in another form, that is, with a
+/// different column order, letter case, quoting or separator.
+///
+/// Every row has to be tested, and comparing column names would be too slow. Most data rows fail
+/// this filter at their first or second byte.
 #[derive(Debug)]
-pub(super) struct HeaderLetters {
+pub(super) struct HeaderFilter {
+    /// For each byte value, whether some form of the header could contain that byte.
     may_occur: [bool; 256],
-    sum: u64,
+    /// The `checksum` of the header, which is the same for every form of the header.
+    checksum: u64,
 }
 
-impl HeaderLetters {
+impl HeaderFilter {
     fn of(header: &[u8]) -> Self {
         let mut may_occur = [false; 256];
         for &byte in header.iter().chain(b",;\t|\" \r\n") {
             may_occur[usize::from(byte.to_ascii_lowercase())] = true;
             may_occur[usize::from(byte.to_ascii_uppercase())] = true;
         }
-        Self { may_occur, sum: Self::sum(header) }
+        Self { may_occur, checksum: Self::checksum(header) }
     }
 
+    /// Returns false if `row` is certainly not a form of the header.
     #[inline]
-    pub fn are_those_of(&self, row: &[u8]) -> bool {
-        row.iter().all(|&byte| self.may_occur[usize::from(byte)]) && Self::sum(row) == self.sum
+    pub fn may_match(&self, row: &[u8]) -> bool {
+        row.iter().all(|&byte| self.may_occur[usize::from(byte)])
+            && Self::checksum(row) == self.checksum
     }
 
-    fn sum(text: &[u8]) -> u64 {
+    /// Adds up the lowercased letters and digits in `text`. The result does not depend on their
+    /// order.
+    fn checksum(text: &[u8]) -> u64 {
         let letters = text.iter().filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
         letters.map(|letter| u64::from(letter.to_ascii_lowercase())).sum()
     }
 }
 
-fn tidy(name: &str) -> String {
+fn normalize_spaces(name: &str) -> String {
     name.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-/// Puts headers above rows that are written to a file apart from their own.
-pub struct Heading {
-    is_file_empty: bool,
-    current: Vec<u8>,
-}
-
-impl Heading {
-    pub fn new(is_file_empty: bool) -> Self {
-        Self { is_file_empty, current: Vec::new() }
-    }
-
-    /// Writes the header of the next row, unless it is the current one. Any but the file's first
-    /// line gets a byte-order mark, by which it is told from data when it is read back.
-    pub fn write_above_row(
-        &mut self,
-        layout: Option<&Arc<Layout>>,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
-        let is_first_line = std::mem::take(&mut self.is_file_empty);
-        match layout.and_then(|layout| layout.header()) {
-            Some(header) if header != self.current => {
-                self.current = header.into();
-                let mark = if is_first_line { &[] } else { BYTE_ORDER_MARK };
-                out.write_all(&[mark, header, b"\n"].concat())
-            }
-            _ => Ok(()),
-        }
-    }
 }

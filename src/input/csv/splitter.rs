@@ -1,4 +1,4 @@
-//! Cuts the bytes of CSV files into rows, and tells titles and headers from data.
+//! Splits CSV input into rows, and classifies each row as data, blank or preamble.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,12 +13,13 @@ use crate::input::framing::BYTE_ORDER_MARK;
 use crate::input::{Columns, Field, FieldReader, Framing};
 use crate::quote::quoted;
 
-const MOST_WARNINGS: u32 = 5;
-const TOTALS: [&str; 5] = ["total", "totals", "subtotal", "grand total", "sum"];
+const MAX_WARNINGS: u32 = 5;
+/// A row whose first non-empty cell is one of these words is probably a row of totals.
+const TOTAL_LABELS: [&str; 5] = ["total", "totals", "subtotal", "grand total", "sum"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
-    /// With its ending.
+    /// The length of the row in bytes, including its line ending.
     pub length: usize,
     pub kind: RowKind,
 }
@@ -26,9 +27,9 @@ pub struct Row {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowKind {
     Data,
-    /// It takes a turn like any other record, but starts no job.
+    /// A row with only empty cells. It is paced like any other record, but starts no job.
     Blank,
-    /// A title or a header. It takes no turn, and starts no job.
+    /// A title or a header. It does not count against the rate, and starts no job.
     Preamble,
 }
 
@@ -38,31 +39,31 @@ pub struct RowSplitter {
     warnings: RowWarnings,
 }
 
-/// How far one file has been read.
+/// Whether the layout of the current file is still being detected, or is already known.
 enum FileStage {
     Detecting(LayoutDetector),
     Splitting {
         layout: Arc<Layout>,
-        /// The lengths of the titles and the header that have yet to be returned.
+        /// The lengths in bytes of the titles and the header that `next_row` has not returned yet.
         preamble: VecDeque<usize>,
         scanner: Scanner,
     },
 }
 
 impl RowSplitter {
-    /// Rows that may not be what they seem are pointed out on `console`.
+    /// Creates a splitter that prints warnings about suspicious rows to `console`.
     pub fn new(options: CsvOptions, console: Console) -> Self {
         let stage = FileStage::Detecting(LayoutDetector::new(&options));
         let warnings = RowWarnings::new(&options, console);
         Self { options, stage, warnings }
     }
 
-    /// What follows is another file, which has its own header and separator.
+    /// Forgets the current layout, so that the next row is treated as the start of a new file.
     pub fn start_file(&mut self) {
         self.stage = FileStage::Detecting(LayoutDetector::new(&self.options));
     }
 
-    /// The layout of the row that was returned last.
+    /// Returns the layout of the file that contains the row most recently returned by `next_row`.
     pub fn layout(&self) -> Option<&Arc<Layout>> {
         match &self.stage {
             FileStage::Detecting(_) => None,
@@ -70,8 +71,9 @@ impl RowSplitter {
         }
     }
 
-    /// The row that `bytes` starts with. After `None`, call it again with the same bytes and more.
-    /// `ends_file` says that the file ends where `bytes` does.
+    /// Returns the first row of `bytes`, or `None` if that row is incomplete. After `None`, the
+    /// next call must pass the same bytes with more input appended. `ends_file` means that the file
+    /// ends where `bytes` ends.
     #[inline]
     pub fn next_row(&mut self, bytes: &[u8], ends_file: bool) -> Result<Option<Row>> {
         loop {
@@ -97,7 +99,7 @@ impl RowSplitter {
                     };
                     let row = &bytes[..length];
                     let text = Framing::Lines.text(row);
-                    let kind = if layout.is_header_again(text) {
+                    let kind = if layout.is_repeated_header(text) {
                         RowKind::Preamble
                     } else if starts_another_file(row, layout, &self.options) {
                         self.start_file();
@@ -115,8 +117,12 @@ impl RowSplitter {
     }
 }
 
-/// Whether `row` starts a file that has been joined on, by `cat` or by `--dropped`. A header has to
-/// have a byte-order mark or the same columns, since a mere cell may equal a column's name.
+/// Returns whether `row` starts another CSV file within the same stream, as after `cat a.csv b.csv`
+/// or in a `--dropped` file.
+///
+/// Containing the names in use is not enough, because data cells may equal those names. The row
+/// must be a `sep=` line, a header with a byte-order mark, or a header with exactly the same
+/// columns as the current header.
 #[inline]
 fn starts_another_file(row: &[u8], layout: &Layout, options: &CsvOptions) -> bool {
     let Some(header) = &layout.header else { return false };
@@ -130,17 +136,18 @@ fn starts_another_file(row: &[u8], layout: &Layout, options: &CsvOptions) -> boo
         as_header().is_some()
     } else {
         header.names.len() > 1
-            && layout.letters.are_those_of(row)
+            && layout.header_filter.may_match(row)
             && as_header().is_some_and(|other| other.has_same_names(header))
     }
 }
 
-/// Points out the first few rows that may not be data.
+/// Prints a warning for each of the first few rows that are malformed or may not be data.
 struct RowWarnings {
     console: Console,
-    /// If rows start jobs, the fields that are in use.
+    /// A reader for each field in use, or `None` if the run has no command.
     job_fields: Option<Vec<FieldReader>>,
-    given: u32,
+    /// The number of warnings printed so far, at most `MAX_WARNINGS`.
+    count: u32,
 }
 
 impl RowWarnings {
@@ -148,27 +155,28 @@ impl RowWarnings {
         let reader = |field: &Field| FieldReader::new(field.clone(), &Columns::Csv).ok();
         let job_fields =
             options.starts_jobs.then(|| options.fields.iter().filter_map(reader).collect());
-        Self { console, job_fields, given: 0 }
+        Self { console, job_fields, count: 0 }
     }
 
     #[inline]
     fn check(&mut self, row: &[u8], layout: &Arc<Layout>, has_bad_quote: bool) {
         let warning = match &mut self.job_fields {
-            _ if self.given == MOST_WARNINGS => None,
+            _ if self.count == MAX_WARNINGS => None,
             _ if has_bad_quote => Some("has a quote that is not closed, or not doubled"),
             Some(fields) => warning_for_row(row, layout, fields),
             None => None,
         };
         if let Some(warning) = warning {
-            self.given += 1;
+            self.count += 1;
             let last =
-                if self.given == MOST_WARNINGS { "; no more rows are pointed out" } else { "" };
+                if self.count == MAX_WARNINGS { "; no more rows are pointed out" } else { "" };
             self.console.notice(&format!("the row {} {warning}{last}", quoted(row)));
         }
     }
 }
 
-/// Spreadsheets have rows of totals and of units, which nothing tells from data for certain.
+/// Returns a warning if `row` looks like a spreadsheet's row of totals or of units. Such a row
+/// cannot be told from data with certainty, so it still gets a job.
 fn warning_for_row(
     row: &[u8],
     layout: &Arc<Layout>,
@@ -180,7 +188,7 @@ fn warning_for_row(
         field.use_layout(layout);
         field.key(row).is_empty()
     };
-    if TOTALS.iter().any(|word| label.eq_ignore_ascii_case(word.as_bytes())) {
+    if TOTAL_LABELS.iter().any(|word| label.eq_ignore_ascii_case(word.as_bytes())) {
         Some("looks like a total, and gets a job as any other row does")
     } else if !fields.is_empty() && fields.iter_mut().all(is_empty) {
         Some("has nothing in the columns in use, and still gets a job")

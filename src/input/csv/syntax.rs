@@ -1,34 +1,39 @@
-//! The quoting rules of CSV: where a row ends, and what its cells are.
+//! The quoting rules of CSV: where a row ends, and how a row splits into cells.
 //!
-//! A strict parser lets a quote that is never closed swallow the rows after it. This one takes such
-//! a quote as text, and is fast because it jumps from quote to quote.
+//! In a strict parser, a quote that is never closed swallows all the rows after it. This parser
+//! treats such a quote as ordinary text, so only one row is damaged. It also tolerates a *stray
+//! quote*: a quote inside a quoted cell that should have been doubled, as in `"say "hi" twice"`.
 
 use memchr::{memchr, memchr3};
 
 use crate::input::framing::BYTE_ORDER_MARK;
 
-/// Finds where each row ends.
+/// Finds the end of each CSV row, in input that may arrive in pieces.
 #[derive(Clone, Debug)]
 pub struct Scanner {
     separator: u8,
-    /// A quote that is not closed within this many bytes is taken to be open.
+    /// An opening quote with no closing quote within this many bytes is treated as never closed.
     longest_cell: usize,
-    /// Whether a cell may go on after a quote in it that is not doubled.
-    looks_past_strays: bool,
-    /// How much of an unfinished row has been scanned, so that no byte is scanned again.
+    /// Whether to keep looking for the closing quote of a cell after finding a stray quote.
+    allows_stray_quotes: bool,
+    /// The number of bytes of the current row that have been scanned. When more input arrives,
+    /// scanning resumes at this offset.
     scanned: usize,
+    /// The quoted cell in which the input ran out, if any.
     cell: Option<QuotedCell>,
     has_bad_quote: bool,
 }
 
-/// The quoted cell that is being scanned.
+/// The state of the search for a quoted cell's closing quote.
 #[derive(Clone, Copy, Debug)]
 struct QuotedCell {
+    /// The offset of the cell's opening quote from the start of the row.
     opening: usize,
-    /// Whether it has a quote that is not doubled, as `"say "hi" twice"` does.
+    /// Whether the cell contains a quote that is not doubled, as `"say "hi" twice"` does.
     has_stray: bool,
-    /// Whether the last stray opened a quotation, so that the next quote ends that and not the cell.
-    is_in_quotation: bool,
+    /// Whether the last stray quote opened an inner quotation, like the quote before `hi` in `"say
+    /// "hi", then go"`. If so, the next quote closes that quotation and not the cell.
+    is_in_inner_quotes: bool,
 }
 
 impl Scanner {
@@ -36,26 +41,30 @@ impl Scanner {
         Self {
             separator,
             longest_cell,
-            looks_past_strays: true,
+            allows_stray_quotes: true,
             scanned: 0,
             cell: None,
             has_bad_quote: false,
         }
     }
 
-    /// For a separator that is only a guess. Under a wrong one every quote is a stray, and the
-    /// search for the end of its cell would wait for input that is not needed.
+    /// Creates a scanner for a separator that may be wrong. This scanner gives up on a cell at the
+    /// first stray quote.
+    ///
+    /// With the wrong separator, every closing quote looks like a stray quote. Searching on for the
+    /// end of the cell would then block on input that is not needed.
     pub fn for_guess(separator: u8, longest_cell: usize) -> Self {
-        Self { looks_past_strays: false, ..Self::new(separator, longest_cell) }
+        Self { allows_stray_quotes: false, ..Self::new(separator, longest_cell) }
     }
 
-    /// Whether the row that ended last has a quoted cell that is never closed, or has a stray quote.
+    /// Returns whether the most recently scanned row has an unclosed quote or a stray quote.
     pub fn has_bad_quote(&self) -> bool {
         self.has_bad_quote
     }
 
-    /// The length of the row that `bytes` starts with. After `None`, call it again with the
-    /// same bytes and more. `is_last` says that there will be no more.
+    /// Returns the length of the first row of `bytes`, including its line ending, or `None` if the
+    /// row is incomplete. After `None`, the next call must pass the same bytes with more input
+    /// appended. `is_last` means that no more input will come.
     #[inline]
     pub fn row_length(&mut self, bytes: &[u8], is_last: bool) -> Option<usize> {
         if self.scanned == 0 {
@@ -63,7 +72,7 @@ impl Scanner {
         }
         let length = loop {
             if let Some(cell) = self.cell.take()
-                && !self.leave_cell(cell, bytes, is_last)
+                && !self.scan_quoted_cell(cell, bytes, is_last)
             {
                 return None;
             }
@@ -81,12 +90,13 @@ impl Scanner {
                         self.cell = Some(QuotedCell {
                             opening: at,
                             has_stray: false,
-                            is_in_quotation: false,
+                            is_in_inner_quotes: false,
                         });
                     }
                     self.scanned = at + 1;
                 }
                 [b'\r', b'\n', ..] => break at + 2,
+                // The next read may bring the LF of a CRLF.
                 [b'\r'] if !is_last => return None,
                 _ => break at + 1,
             }
@@ -95,16 +105,18 @@ impl Scanner {
         Some(length)
     }
 
-    /// Whether a cell starts after `before`. Elsewhere a quote is text, as in `5" disk`.
+    /// Returns whether the byte that follows `before` is the first of a cell, ignoring spaces. Only
+    /// there does a quote open a quoted cell; elsewhere it is text, as in `5" disk`.
     fn starts_cell(&self, before: &[u8]) -> bool {
         let end = before.iter().rposition(|&byte| byte != b' ' || byte == self.separator);
         end.is_none_or(|end| before[end] == self.separator || before[..=end] == *BYTE_ORDER_MARK)
     }
 
-    /// Scans past the quote that closes `cell`, or if there is none, goes back to its start.
-    /// Returns false if it takes more bytes to tell.
+    /// Advances `self.scanned` past the closing quote of `cell`. If the cell is never closed, moves
+    /// back to just after the opening quote, so that the cell is rescanned as plain text. Returns
+    /// false if more input is needed to decide.
     #[inline]
-    fn leave_cell(&mut self, mut cell: QuotedCell, bytes: &[u8], is_last: bool) -> bool {
+    fn scan_quoted_cell(&mut self, mut cell: QuotedCell, bytes: &[u8], is_last: bool) -> bool {
         let limit = cell.opening.saturating_add(self.longest_cell).min(bytes.len());
         let is_closed = loop {
             let Some(found) = memchr(b'"', bytes.get(self.scanned..limit).unwrap_or_default())
@@ -131,18 +143,21 @@ impl Scanner {
             };
             self.scanned = at + quotes;
             if cell.has_stray && self.starts_cell(&bytes[..at]) {
+                // This quote opens a new cell, so the cell with the stray quote was never closed.
                 break false;
             } else if quotes % 2 == 0 {
+                // Each pair of quotes stands for one literal quote in the cell.
                 continue;
-            } else if cell.is_in_quotation {
-                cell.is_in_quotation = false;
+            } else if cell.is_in_inner_quotes {
+                cell.is_in_inner_quotes = false;
             } else if ends_cell {
                 break true;
-            } else if !self.looks_past_strays || self.starts_cell(&bytes[..at]) {
+            } else if !self.allows_stray_quotes || self.starts_cell(&bytes[..at]) {
                 break false;
             } else {
                 cell.has_stray = true;
-                cell.is_in_quotation = !bytes[at - 1].is_ascii_alphanumeric();
+                // A quote right after a letter or digit, as in `5" disk`, opens no quotation.
+                cell.is_in_inner_quotes = !bytes[at - 1].is_ascii_alphanumeric();
             }
         };
         if !is_closed {
@@ -153,10 +168,11 @@ impl Scanner {
     }
 }
 
-/// Takes the cells out of a row.
+/// Splits a CSV row into cells, and removes their quoting.
 #[derive(Clone, Debug)]
 pub struct Cells {
     separator: u8,
+    /// A reusable buffer for the contents of the last quoted cell.
     unquoted: Vec<u8>,
 }
 
@@ -165,7 +181,7 @@ impl Cells {
         Self { separator, unquoted: Vec::new() }
     }
 
-    /// The cell at `index`, counting from 0, in a row that has no line ending.
+    /// Returns the cell at the zero-based `index` of `row`, which must not include its line ending.
     #[inline]
     pub fn nth<'a>(&'a mut self, index: usize, mut row: &'a [u8]) -> Option<&'a [u8]> {
         for _ in 0..index {
@@ -174,7 +190,7 @@ impl Cells {
         Some(self.split_first(row).0)
     }
 
-    /// How many cells `row` has, not counting empty ones at its end.
+    /// Returns the number of cells in `row`, not counting empty cells at the end.
     pub fn width(&mut self, row: &[u8]) -> usize {
         let (mut count, mut width) = (0, 0);
         self.for_each(row, |cell| {
@@ -195,8 +211,8 @@ impl Cells {
         }
     }
 
-    /// The first cell, and the rest of the row if there is more. People type `a, "b"`, so spaces
-    /// are part of a cell only inside its quotes or between its words.
+    /// Returns the first cell of `row`, and the text after its separator if there is a separator.
+    /// Spaces around the cell are removed, because people type rows such as `a, "b"`.
     #[inline]
     fn split_first<'c, 'r: 'c>(&'c mut self, mut row: &'r [u8]) -> (&'c [u8], Option<&'r [u8]>) {
         while self.separator != b' '
@@ -216,14 +232,15 @@ impl Cells {
             self.unquoted.push(b'"');
             rest = after_doubled;
         }
-        // Only a bad row has text after the closing quote.
+        // In a well-formed row, `tail` is empty: the separator follows the closing quote.
         let (tail, rest) = split_unquoted(rest, self.separator);
         self.unquoted.extend_from_slice(tail);
         (&self.unquoted, rest)
     }
 }
 
-/// The text before the first separator, less the spaces at its end, and the text after it.
+/// Splits `row` at the first `separator`. Returns the text before it, without trailing spaces, and
+/// the text after it, or `None` if `row` has no separator.
 #[inline]
 fn split_unquoted(row: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     let (mut cell, rest) = match memchr(separator, row) {

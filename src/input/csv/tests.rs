@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::console::Console;
-use crate::input::{Columns, FieldReader, Framing, NoValue};
+use crate::input::{Columns, Field, FieldReader, Framing, NoValue};
 use crate::pace::tests::seeded;
 
 fn options(fields: &[&str]) -> CsvOptions {
@@ -10,7 +10,8 @@ fn options(fields: &[&str]) -> CsvOptions {
     CsvOptions { separator: None, header: false, fields, longest_cell: 40, starts_jobs: false }
 }
 
-/// Each data row as its fields joined by `/`, or as `!` and its fault. Reads are `step` bytes long.
+/// Reads `input` in pieces of `step` bytes. Returns a string for each data row: its fields joined
+/// by `/`, or `!` and the reason why a field could not be read.
 fn read(options: &CsvOptions, input: &str, step: usize) -> Result<Vec<String>, String> {
     let mut splitter = RowSplitter::new(options.clone(), Console::new(true, None));
     let new_reader = |field: &Field| FieldReader::new(field.clone(), &Columns::Csv).unwrap();
