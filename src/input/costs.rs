@@ -1,4 +1,6 @@
-//! Works out what each record costs the quotas, and finds those that could never leave.
+//! Computes each record's *cost*, the amount that the record uses of a quota such as `--quota
+//! 200k/min:.tokens`. Also detects records that cost more than a whole quota, and so could never be
+//! sent.
 
 use std::sync::Arc;
 
@@ -7,7 +9,7 @@ use super::{Columns, Field, FieldReader, NoValue};
 use crate::pace::{Cost, Quota, Unit};
 use crate::quote::quoted;
 
-/// What a quota adds up.
+/// The quantity that a quota limits: records, bytes, or the sum of a numeric field.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Measure {
     Records,
@@ -15,12 +17,12 @@ pub enum Measure {
     Field(Field),
 }
 
-/// One `--quota`.
+/// The settings of one `--quota` option.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QuotaRule {
     pub quota: Quota,
     pub measure: Measure,
-    /// `AMOUNT/WINDOW` as it was typed, for messages.
+    /// The quota's `AMOUNT/WINDOW` as the user typed it, for messages.
     pub label: String,
 }
 
@@ -32,7 +34,7 @@ impl QuotaRule {
         }
     }
 
-    /// `None` for a field.
+    /// Returns the unit that the quota counts, or `None` if the quota adds up a field.
     pub fn unit(&self) -> Option<Unit> {
         match self.measure {
             Measure::Records => Some(Unit::Records),
@@ -42,17 +44,22 @@ impl QuotaRule {
     }
 }
 
+/// Reads from each record what the record costs each quota.
 pub struct CostReader {
-    /// Each quota, with the reader of its field if it has one.
+    /// Every quota of the run. A quota that adds up a field is paired with a reader for that field.
     quotas: Vec<(QuotaRule, Option<FieldReader>)>,
-    /// The length of the longest record that every quota on bytes can hold.
+    /// The smallest amount of any byte quota, or `u64::MAX` if there is none. A record with more
+    /// bytes than this can never be sent.
     pub longest: u64,
+    /// Whether any quota adds up a field, so that each record has to be parsed.
     pub reads_fields: bool,
+    /// The layout of the current CSV file, or `None` if the input is not CSV.
     layout: Option<Arc<Layout>>,
 }
 
 impl CostReader {
-    /// The error says why records that are split like this cannot have one of the fields.
+    /// Creates a reader for the quotas in `rules`. Fails with a message for the user if a quota's
+    /// field cannot exist in records that are split as `columns` says.
     pub fn new(rules: &[QuotaRule], columns: &Columns) -> Result<Self, String> {
         let mut quotas = Vec::new();
         for rule in rules {
@@ -75,8 +82,11 @@ impl CostReader {
         }
     }
 
-    /// One cost for each quota. Like the next, the error is a clause that says why no wait would
-    /// let the record through.
+    /// Returns the cost of the record `text` for each quota, in order. The cost is zero for a quota
+    /// that does not add up a field.
+    ///
+    /// Fails if a cost is missing, is not a number, or exceeds its whole quota. The error is a
+    /// clause for a message, such as "it has no field '3'".
     pub fn costs(&mut self, text: &[u8]) -> Result<Box<[Cost]>, String> {
         // A blank line, or a CSV row of empty cells, costs nothing.
         let is_blank = match &self.layout {
@@ -90,6 +100,7 @@ impl CostReader {
         costs.collect()
     }
 
+    /// Fails if a record of `length` bytes is larger than the whole of some byte quota.
     #[inline]
     pub fn check_length(&self, length: usize) -> Result<(), String> {
         if length as u64 > self.longest {

@@ -1,34 +1,30 @@
-//! Reads a list as people save it: UTF-16 becomes UTF-8, and lines that end in CR get newlines.
-//! What is not lines at all is refused.
+//! Converts text as editors and spreadsheets save it into UTF-8 lines. UTF-16 with a byte-order
+//! mark becomes UTF-8, and in a file whose lines end in CR alone, each CR becomes a newline.
 
 use std::os::fd::BorrowedFd;
 
 use anyhow::{Result, bail};
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
-use memchr::memchr;
 
-use super::{Content, Framing};
-use crate::exit::Exit;
+use super::format_check::LONGEST_FIRST_LINE;
 use crate::sys;
 
-/// How far to look for a newline, before taking CRs or NULs for the ends of the records.
-const LONGEST_FIRST_LINE: usize = 64 << 10;
-
+/// Converts one file, a read at a time.
 pub struct Decoder {
     charset: Charset,
     line_ending: LineEnding,
-    /// Read and not yet decoded.
+    /// Bytes that have been read from the file but not yet decoded.
     raw: Vec<u8>,
-    /// Decoded and not yet handed out.
+    /// Decoded bytes that have not yet been returned to the caller.
     text: Vec<u8>,
     has_ended: bool,
 }
 
 enum Charset {
-    /// Too little has been read to see a byte-order mark.
+    /// Too few bytes have been read to tell whether the file starts with a byte-order mark.
     Unknown,
     Utf16(encoding_rs::Decoder),
-    /// Anything else passes as it is.
+    /// The file is not UTF-16, so its bytes are passed on unchanged.
     Other,
 }
 
@@ -40,21 +36,19 @@ enum LineEnding {
 }
 
 impl Decoder {
-    pub fn new(mends_line_endings: bool) -> Self {
+    /// Creates a decoder. CR line endings are converted to newlines only if `converts_cr` is true.
+    pub fn new(converts_cr: bool) -> Self {
         Self {
             charset: Charset::Unknown,
-            line_ending: if mends_line_endings {
-                LineEnding::Unknown
-            } else {
-                LineEnding::Unchanged
-            },
+            line_ending: if converts_cr { LineEnding::Unknown } else { LineEnding::Unchanged },
             raw: Vec::new(),
             text: Vec::new(),
             has_ended: false,
         }
     }
 
-    /// Whether the rest of the input can be read without it.
+    /// Returns whether the file needs no conversion and nothing is buffered here, so that the
+    /// caller can drop the decoder and read the file directly.
     pub fn is_idle(&self) -> bool {
         matches!(self.charset, Charset::Other)
             && self.line_ending == LineEnding::Unchanged
@@ -62,38 +56,42 @@ impl Decoder {
             && !self.has_ended
     }
 
-    /// Whether it has something to hand out, if only the end.
+    /// Returns whether decoded text is buffered or the file has ended, so that the caller need not
+    /// wait for the file descriptor to become readable.
     pub fn has_text(&self) -> bool {
         !self.text.is_empty() || self.has_ended
     }
 
-    /// Appends up to `most` bytes to `buffer`, within its capacity. Zero means the end.
+    /// Reads from `fd`, and appends up to `most` decoded bytes to `buffer` without growing it.
+    /// Returns the number of bytes appended, which is zero only at the end of the file.
     pub fn read(&mut self, fd: BorrowedFd, buffer: &mut Vec<u8>, most: usize) -> Result<usize> {
         let room = most.min(buffer.capacity() - buffer.len());
         while !self.has_ended && (self.text.is_empty() || self.line_ending == LineEnding::Unknown) {
-            // Decoding makes text half as long again at most, so what is read now will fit.
+            // UTF-8 is at most 1.5 times as long as the same text in UTF-16, so reading `room / 2`
+            // bytes keeps the decoded text within `room`.
             let wanted = room.div_ceil(2);
             self.raw.reserve(wanted);
             self.has_ended = sys::read(fd, &mut self.raw, wanted)? == 0;
             let fresh = self.text.len();
             self.decode()?;
-            self.settle_line_ending(fresh);
+            self.detect_line_ending(fresh);
         }
         Ok(self.hand_out(buffer, room))
     }
 
-    /// Appends up to `most` bytes of what has been decoded, and returns how many.
+    /// Moves up to `most` decoded bytes to the end of `buffer`, and returns the number moved.
     pub fn hand_out(&mut self, buffer: &mut Vec<u8>, most: usize) -> usize {
         let count = most.min(self.text.len());
         let is_cr_ended = self.line_ending == LineEnding::CarriageReturn;
-        let mended = |byte| if is_cr_ended && byte == b'\r' { b'\n' } else { byte };
-        buffer.extend(self.text.drain(..count).map(mended));
+        let converted = |byte| if is_cr_ended && byte == b'\r' { b'\n' } else { byte };
+        buffer.extend(self.text.drain(..count).map(converted));
         count
     }
 
+    /// Converts the bytes in `self.raw`, and appends the result to `self.text`.
     fn decode(&mut self) -> Result<()> {
-        let is_half_a_mark = matches!(self.raw[..], [0xff | 0xfe]) && !self.has_ended;
-        if matches!(self.charset, Charset::Unknown) && !is_half_a_mark {
+        let may_be_partial_bom = matches!(self.raw[..], [0xff | 0xfe]) && !self.has_ended;
+        if matches!(self.charset, Charset::Unknown) && !may_be_partial_bom {
             self.charset = match Encoding::for_bom(&self.raw) {
                 Some((encoding, _)) if encoding != UTF_8 => Charset::Utf16(encoding.new_decoder()),
                 _ => Charset::Other,
@@ -120,8 +118,9 @@ impl Decoder {
         Ok(())
     }
 
-    /// `fresh` is where the text that has not been looked at yet starts.
-    fn settle_line_ending(&mut self, fresh: usize) {
+    /// Decides whether the lines end in CR alone, once enough text has been decoded to tell.
+    /// `fresh` is the offset in `self.text` of the bytes that earlier calls have not examined.
+    fn detect_line_ending(&mut self, fresh: usize) {
         if self.line_ending != LineEnding::Unknown {
             return;
         }
@@ -133,56 +132,6 @@ impl Decoder {
                 if has_cr { LineEnding::CarriageReturn } else { LineEnding::Unchanged };
         }
     }
-}
-
-/// Refuses input whose start shows that it is not the lines it is being read as.
-pub struct FormatCheck {
-    /// What has been read so far. `None` once the matter is settled.
-    seen: Option<Vec<u8>>,
-    content: Content,
-}
-
-impl FormatCheck {
-    pub fn new(framing: Framing, content: Content) -> Self {
-        Self { seen: framing.is_lines().then(Vec::new), content }
-    }
-
-    /// Takes each read in turn. An empty one is the end of the input.
-    pub fn check(&mut self, read: &[u8]) -> Result<()> {
-        let Some(mut seen) = self.seen.take() else { return Ok(()) };
-        // `tar -I 'leaky 2MB/s' -x` adds -d by itself, meaning "decompress".
-        if self.content == Content::PresumedLines && read.contains(&0) {
-            return Err(Exit::Usage.because(
-                "this has NUL bytes, so it is not lines, and dropping parts of it would damage it. \
-                 Leave out -d, or say what a record is with --lines, -0 or --chunk. \
-                 With tar, use a pipe and not -I, which adds -d",
-            ));
-        }
-        let fresh = &read[..read.len().min(LONGEST_FIRST_LINE - seen.len())];
-        let newline = memchr(b'\n', fresh);
-        // One byte past the newline is its other half, in UTF-16.
-        seen.extend_from_slice(&fresh[..newline.map_or(fresh.len(), |at| fresh.len().min(at + 2))]);
-        if newline.is_none() && seen.len() < LONGEST_FIRST_LINE && !read.is_empty() {
-            self.seen = Some(seen);
-            return Ok(());
-        }
-        if self.content == Content::JobList && newline.is_some() && is_utf16(&seen) {
-            bail!("this job list is UTF-32, or UTF-16 with no byte-order mark. Save it as UTF-8");
-        } else if newline.is_some() {
-            return Ok(());
-        } else if seen.windows(2).any(|pair| pair[0] != 0 && pair[1] == 0) {
-            return Err(Exit::Usage.because(
-                "this has NUL bytes and no newline, so it would pass as one unpaced line. \
-                 For records that end in NUL, add -0, as in `find . -print0 | leaky 5/s -0`",
-            ));
-        }
-        Ok(())
-    }
-}
-
-fn is_utf16(start: &[u8]) -> bool {
-    let every_other_is_nul = |from| start.iter().skip(from).step_by(2).all(|&byte| byte == 0);
-    start.len() >= 4 && (every_other_is_nul(0) || every_other_is_nul(1))
 }
 
 #[cfg(test)]

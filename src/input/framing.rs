@@ -1,4 +1,4 @@
-//! Where records begin and end.
+//! The *framing* of the input: the rule for where one record ends and the next begins.
 
 use std::iter;
 use std::num::NonZeroUsize;
@@ -9,23 +9,28 @@ use super::Size;
 
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// Counting delimiters is many times faster than finding each, so a search counts whole blocks.
+/// The block size, in bytes, in which `find_up_to` counts delimiters. Counting the delimiters in a
+/// block is many times faster than locating each of them.
 const COUNTING_BLOCK: usize = 1024;
-const FOUND_ONE_BY_ONE: u64 = 8;
+/// When `find_up_to` needs at most this many delimiters, it locates each one instead of counting
+/// blocks.
+const MAX_DIRECT_SEARCH: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
-    /// Records end in a newline, and may have what editors add to a line.
+    /// Each record ends in a newline. A CR before the newline is not part of the record's text.
     Lines,
-    /// CSV rows. They are framed like lines, except that a row may also end in a lone CR.
+    /// Each record is a CSV row. Rows are framed like lines, but may also end in a lone CR.
     Rows,
-    /// Records end in this other byte.
+    /// Each record ends in the given byte, which is not a newline (`-0` or `--delimiter`).
     Delimited(u8),
+    /// Each record has the given number of bytes (`--chunk`). The last record may be shorter.
     Chunks(NonZeroUsize),
-    /// No records: each byte stands for itself.
+    /// The input is not divided into records. Each byte counts as one record.
     Stream,
 }
 
+/// How a framing marks the end of a record: with a delimiter byte, or by a fixed length.
 enum Boundary {
     After(u8),
     Every(usize),
@@ -48,7 +53,8 @@ impl Framing {
         }
     }
 
-    /// The delimiter that a record lacks if this is its `last` byte.
+    /// Returns the delimiter that must be appended to terminate a record whose final byte is
+    /// `last`, or `None` if the record is already terminated or is empty.
     pub fn missing_ending(self, last: Option<u8>) -> Option<u8> {
         match (self, last?) {
             (Self::Rows, b'\r') => None,
@@ -61,7 +67,7 @@ impl Framing {
         matches!(self, Self::Lines | Self::Rows)
     }
 
-    /// What to call a record.
+    /// Returns the word for one record in messages.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Lines => "line",
@@ -72,7 +78,7 @@ impl Framing {
         }
     }
 
-    /// An unfinished record at the end counts as one.
+    /// Counts the records and bytes in `bytes`. An unterminated record at the end is counted too.
     pub fn measure(self, bytes: &[u8]) -> Size {
         let records = match self.boundary() {
             Boundary::After(delimiter) => {
@@ -84,7 +90,8 @@ impl Framing {
         Size { records: records as u64, bytes: bytes.len() as u64 }
     }
 
-    /// Where the record that `bytes` begins or continues ends, if `before` of it came earlier.
+    /// Returns the offset just past the end of the first record in `bytes`, or `None` if that
+    /// record is incomplete. `before` is the number of bytes of the record that precede `bytes`.
     pub fn end_of_record(self, bytes: &[u8], before: usize) -> Option<usize> {
         match self.boundary() {
             Boundary::After(delimiter) => memchr(delimiter, bytes).map(|at| at + 1),
@@ -92,7 +99,7 @@ impl Framing {
         }
     }
 
-    /// The length of the finished records at the start of `bytes`.
+    /// Returns the total length of the complete records at the start of `bytes`.
     pub fn finished(self, bytes: &[u8]) -> usize {
         match self.boundary() {
             Boundary::After(delimiter) => memrchr(delimiter, bytes).map_or(0, |at| at + 1),
@@ -107,7 +114,8 @@ impl Framing {
         })
     }
 
-    /// The leading finished records that are within `limit`.
+    /// Returns the size of the longest run of complete records at the start of `bytes` that fits
+    /// within `limit`.
     pub fn prefix(self, bytes: &[u8], limit: Size) -> Size {
         let bytes = &bytes[..limit.bytes.min(bytes.len() as u64) as usize];
         let (records, end) = match self.boundary() {
@@ -120,12 +128,14 @@ impl Framing {
         Size { records, bytes: end as u64 }
     }
 
-    /// Whether records are text as people write it, and not exact bytes such as file names.
+    /// Returns whether records are text, from which line breaks and byte-order marks may be
+    /// trimmed. NUL-separated records and chunks are not text: every byte of them is significant.
     pub fn is_text(self) -> bool {
         self.delimiter().is_some_and(|delimiter| delimiter != 0)
     }
 
-    /// A record as a key or an argument: without its ending, or what editors add to a line.
+    /// Returns the part of `record` that is used as a key or an argument. The delimiter is removed,
+    /// and for text records so are surrounding line breaks and a leading byte-order mark.
     #[inline(always)]
     pub fn text(self, record: &[u8]) -> &[u8] {
         let mut text = match self.delimiter() {
@@ -133,7 +143,7 @@ impl Framing {
             None => record,
         };
         if self.is_text() {
-            while let Some(rest) = without_padding(text) {
+            while let Some(rest) = strip_padding(text) {
                 text = rest;
             }
         }
@@ -141,19 +151,21 @@ impl Framing {
     }
 }
 
-/// Takes off one line break or byte-order mark, if `text` starts or ends in one.
+/// Removes one line break from either end of `text`, or one byte-order mark from its start. Returns
+/// `None` if there is nothing to remove.
 #[inline]
-fn without_padding(text: &[u8]) -> Option<&[u8]> {
+fn strip_padding(text: &[u8]) -> Option<&[u8]> {
     match text {
         [rest @ .., b'\r' | b'\n'] | [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] => Some(rest),
         _ => text.strip_prefix(BYTE_ORDER_MARK),
     }
 }
 
-/// Finds the first `wanted` delimiters, or all there are. Returns how many, and where they end.
+/// Finds up to `wanted` delimiters from the start of `bytes`. Returns the number found, and the
+/// offset just past the last one found.
 fn find_up_to(wanted: u64, delimiter: u8, bytes: &[u8]) -> (u64, usize) {
     let mut found = 0;
-    if wanted <= FOUND_ONE_BY_ONE {
+    if wanted <= MAX_DIRECT_SEARCH {
         let ends = (1..=wanted).zip(memchr_iter(delimiter, bytes));
         return ends.last().map_or((0, 0), |(found, at)| (found, at + 1));
     }

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use super::csv::{Row, RowKind};
+use super::cut::Cut;
 use super::source::Reached;
-use super::splitter::Cut;
 use crate::input::{Framing, Matcher};
 use crate::pace::Time;
 

@@ -1,4 +1,4 @@
-//! The FILEs, as one stream.
+//! Reads stdin or the input files, one after another, as a single stream of bytes.
 
 use std::fs::File;
 use std::io;
@@ -8,14 +8,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::decoder::{Decoder, FormatCheck};
+use super::decoder::Decoder;
+pub use super::format_check::Content;
+use super::format_check::FormatCheck;
 use crate::input::Framing;
 use crate::quote::quoted_name;
 use crate::sys::{self, Kind, PipeSize};
 
-const FINISHING_READ: usize = 64 << 10;
-/// So many are made however busy the machine is.
-const LEAST_READS: u32 = 256;
+/// The number of bytes that `Input::finish_record` reads at a time from a regular file.
+const FINISHING_READ_SIZE: usize = 64 << 10;
+/// `Input::finish_record` may make this many reads even after its time limit has passed, so that it
+/// can still finish a short record on a busy machine.
+const MIN_FINISHING_READS: u32 = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -24,7 +28,8 @@ pub enum Source {
 }
 
 impl Source {
-    /// Finds out what it is, and that it can be read, without opening it yet.
+    /// Checks that the source is readable and is not a directory, and returns its file type. The
+    /// source is not opened, because opening a named pipe can block.
     pub fn inspect(&self) -> Result<Kind> {
         let inspect = || {
             let kind = match self {
@@ -51,22 +56,24 @@ impl Source {
     }
 }
 
-struct Open {
+/// The source that is currently being read.
+struct OpenSource {
     source: Source,
+    /// The open file, or `None` for stdin.
     file: Option<File>,
     format_check: FormatCheck,
     decoder: Option<Decoder>,
     pipe: PipeSize,
 }
 
-impl Open {
-    /// Whether what is read next comes straight from the descriptor.
+impl OpenSource {
+    /// Returns whether the next read comes directly from the file descriptor, with no decoding.
     fn is_raw(&self) -> bool {
         self.decoder.as_ref().is_none_or(Decoder::is_idle)
     }
 
-    /// Whether the decoder can answer a read by itself.
-    fn has_decoded(&self) -> bool {
+    /// Returns whether the decoder has buffered text or has reached the end of the file.
+    fn has_buffered_text(&self) -> bool {
         self.decoder.as_ref().is_some_and(Decoder::has_text)
     }
 
@@ -89,14 +96,16 @@ fn fd_of(file: &Option<File>) -> BorrowedFd<'_> {
     file.as_ref().map_or(sys::stdin(), File::as_fd)
 }
 
-/// Where a read has got to.
+/// The position in the input after a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reached {
+    /// More input may follow in the current file.
     Middle,
-    /// Nothing more has come for a while.
+    /// No input has arrived for a while, so a pending multi-line record counts as complete.
     Quiet,
-    /// Of a FILE that another follows.
+    /// The current file has ended, and another file follows it.
     EndOfFile,
+    /// The last file has ended.
     EndOfInput,
 }
 
@@ -106,27 +115,19 @@ impl Reached {
     }
 }
 
-/// What the input is, as far as that decides how it is decoded.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Content {
-    /// It passes byte for byte.
-    Stream,
-    /// The same, but it is taken for lines only because some may be dropped under a byte rate.
-    PresumedLines,
-    /// It passes byte for byte, unless it is UTF-16, in which no header could be found.
-    Csv,
-    JobList,
-}
-
+/// All the sources of a run, read in order.
 pub struct Input {
     framing: Framing,
     content: Content,
-    /// Whether each read is filled, so that the result does not depend on how the input comes.
+    /// Whether `read` waits until the buffer is full. A dry run sets this, so that its result does
+    /// not depend on the timing of the input.
     ignores_pauses: bool,
     remaining: std::vec::IntoIter<Source>,
-    open: Option<Open>,
-    /// The name of the source that was opened last.
+    open: Option<OpenSource>,
+    /// The name of the most recently opened source, for error messages.
     name: String,
+    /// The last byte read from the current source, which shows whether its last record is
+    /// terminated.
     last_byte: Option<u8>,
 }
 
@@ -153,7 +154,8 @@ impl Input {
         &self.name
     }
 
-    /// Appends up to `most` bytes to `buffer`, which has room for some.
+    /// Reads once, and appends up to `most` bytes to `buffer`, which must have spare capacity.
+    /// Opens the next source if none is open.
     pub fn read(&mut self, buffer: &mut Vec<u8>, most: usize) -> Result<Reached> {
         if sys::is_interrupted() {
             return Err(io::Error::from(io::ErrorKind::Interrupted).into());
@@ -163,7 +165,7 @@ impl Input {
             None => {
                 let Some(source) = self.remaining.next() else { return Ok(Reached::EndOfInput) };
                 self.name = source.name();
-                self.open.insert(self.start(source)?)
+                self.open.insert(self.open_source(source)?)
             }
         };
         let full = buffer.capacity().min(buffer.len() + most);
@@ -179,20 +181,21 @@ impl Input {
         if self.remaining.len() == 0 {
             return Ok(Reached::EndOfInput);
         }
-        // The last record of one file must not run into the first of the next.
+        // If the file lacks a final delimiter, add one, so that its last record is not joined to
+        // the first record of the next file.
         buffer.extend(self.framing.missing_ending(self.last_byte.take()));
         Ok(Reached::EndOfFile)
     }
 
-    /// Whether there is nothing to read, for all of `time` from now.
+    /// Waits up to `time` for input. Returns true if none arrived in that time.
     pub fn stays_quiet(&self, time: Duration) -> bool {
         let Some(open) =
-            self.open.as_ref().filter(|open| !open.has_decoded() && !self.ignores_pauses)
+            self.open.as_ref().filter(|open| !open.has_buffered_text() && !self.ignores_pauses)
         else {
             return false;
         };
         let until = sys::now() + time;
-        // A signal cuts the wait short.
+        // Any signal ends the poll early, so poll again unless the reader has been told to stop.
         while !sys::is_readable(fd_of(&open.file), until.since(sys::now()))
             && !sys::is_interrupted()
         {
@@ -203,44 +206,50 @@ impl Input {
         false
     }
 
-    /// Whether there is input that could be read at once.
+    /// Returns whether unread input remains: bytes waiting in the current source, or further files.
     pub fn has_unread(&self) -> bool {
-        let has_bytes = |open: &Open| sys::unread_bytes(fd_of(&open.file)) > 0;
+        let has_bytes = |open: &OpenSource| sys::unread_bytes(fd_of(&open.file)) > 0;
         self.remaining.len() > 0 || self.open.as_ref().is_some_and(has_bytes)
     }
 
+    /// If the current source is a pipe, tries to enlarge its kernel buffer to hold `bytes`.
     pub fn fit_pipe(&mut self, bytes: u64) {
-        if let Some(Open { file, pipe, .. }) = &mut self.open {
+        if let Some(OpenSource { file, pipe, .. }) = &mut self.open {
             pipe.fit(fd_of(file), bytes);
         }
     }
 
-    /// Appends what has been read from the source and not yet handed out.
+    /// Appends to `buffer` any text that the decoder still holds.
     pub fn flush(&mut self, buffer: &mut Vec<u8>) {
-        if let Some(Open { decoder: Some(decoder), .. }) = &mut self.open {
+        if let Some(OpenSource { decoder: Some(decoder), .. }) = &mut self.open {
             decoder.hand_out(buffer, usize::MAX);
         }
     }
 
-    /// Reads on to the end of the record in `buffer`, as far as that needs no waiting. No more is
-    /// taken from the input than that, as anything beyond it would be the start of another.
+    /// Completes the partial record at the end of `buffer` when the run is stopping. Reads only
+    /// input that is already available, for about `time_limit` at most. Consumes nothing beyond the
+    /// end of the record, because that would leave another partial record.
     pub fn finish_record(
         &mut self,
         buffer: &mut Vec<u8>,
         framing: Framing,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Reached {
         let Some(open) = &self.open else { return Reached::EndOfInput };
         let (fd, is_raw) = (fd_of(&open.file), open.is_raw());
-        // Only a file can be given back what was read too much.
-        let step = if matches!(Kind::of(fd), Kind::File { .. }) { FINISHING_READ } else { 1 };
+        // A regular file can be read in blocks, because seeking back undoes any excess. A pipe
+        // cannot seek, so it is read one byte at a time.
+        let step = if matches!(Kind::of(fd), Kind::File { .. }) { FINISHING_READ_SIZE } else { 1 };
         let mut unfinished = buffer.len() - framing.finished(buffer);
-        let (until, mut reads) = (sys::now() + patience, 0..);
+        let (until, mut reads) = (sys::now() + time_limit, 0..);
         while is_raw && sys::is_readable(fd, Duration::ZERO) {
             if unfinished == 0 && sys::unread_bytes(fd) == 0 {
-                // Only this shows that a record of several lines is whole.
+                // A descriptor that is readable but has no bytes is at the end of its input.
+                // Reporting that lets the splitter complete a pending multi-line record.
                 return Reached::EndOfInput;
-            } else if unfinished == 0 || (reads.next() > Some(LEAST_READS) && sys::now() >= until) {
+            } else if unfinished == 0
+                || (reads.next() > Some(MIN_FINISHING_READS) && sys::now() >= until)
+            {
                 return Reached::Middle;
             }
             let start = buffer.len();
@@ -260,7 +269,7 @@ impl Input {
         if is_raw && unfinished == 0 { Reached::Quiet } else { Reached::Middle }
     }
 
-    fn start(&self, source: Source) -> Result<Open> {
+    fn open_source(&self, source: Source) -> Result<OpenSource> {
         let file = match &source {
             Source::Stdin => None,
             Source::File(path) => {
@@ -270,7 +279,7 @@ impl Input {
         let is_job_list = self.content == Content::JobList;
         let is_decoded =
             matches!(self.content, Content::Csv | Content::JobList) && self.framing.is_text();
-        Ok(Open {
+        Ok(OpenSource {
             source,
             file,
             format_check: FormatCheck::new(self.framing, self.content),
