@@ -93,6 +93,8 @@ struct State {
     set_aside: Vec<LaneId>,
     /// The keys of the turns that the consumer may not have read yet, oldest first.
     recent: VecDeque<(Time, LaneId)>,
+    /// How many of the last entries of `recent` belong to the turn in progress.
+    keys_in_turn: usize,
     /// Since when some record has needed only the overall limit, without a break.
     overall_wanted_since: Option<Time>,
     last_charged: Option<Time>,
@@ -185,6 +187,7 @@ impl Bucket {
             backpressure: Backpressure::default(),
             set_aside: Vec::new(),
             recent: VecDeque::new(),
+            keys_in_turn: 0,
             overall_wanted_since: None,
             last_charged: None,
             outlet_ready_since: Some(Time::LONG_AGO),

@@ -4,6 +4,7 @@
 //! records are asked first, by the agenda. Then new ones come out of the channel: they go straight
 //! on if they can, in the order of the input, and are parked if not.
 
+use std::mem;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -139,7 +140,9 @@ impl State {
         self.unwritten.extend(turn.segments);
         self.limit.left_late(late);
         let Some(pacer) = &self.settings.per_key else { return };
-        for &(_, id) in self.recent.iter().rev().take_while(|(at, _)| *at == turn.at) {
+        // The turn's keys are counted, not found by time: on a virtual clock, any number of turns
+        // can share one instant.
+        for &(_, id) in self.recent.iter().rev().take(mem::take(&mut self.keys_in_turn)) {
             self.lanes.table[id].account.left_late(pacer, late);
         }
         while self.recent.front().is_some_and(|&(at, _)| at + CONSUMER_GRACE < turn.at) {
@@ -297,6 +300,7 @@ impl State {
             let account = &mut self.lanes.table[segment.lane].account;
             if !account.was_charged_this_turn {
                 self.recent.push_back((now, segment.lane));
+                self.keys_in_turn += 1;
             }
             account.charge(pacer, size.get(pacer.rate().unit()), since, now);
             if self.settings.adapts {

@@ -111,6 +111,15 @@ fn a_reader_that_has_filled_the_memory_sleeps_until_a_record_leaves() {
     assert_eq!(rig.run_until(ms(3_599_000)).wake_ups, wake_ups);
 }
 
+/// If each turn looked at the earlier turns of its instant, this would take minutes.
+#[test]
+fn many_keys_can_take_their_turns_at_one_instant() {
+    let mut rig = Rig::new(keyed(per_second(1), None));
+    rig.outlet.slots = Some(u64::MAX);
+    rig.read(ms(0), &lines("", 0..80_000)).finish();
+    assert_eq!((rig.sent.len(), rig.now), (80_000, ms(0)));
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
