@@ -72,7 +72,7 @@ impl State {
                 self.backpressure.overfull.append(&mut admission.overfull);
             }
             // All gets in, and then the oldest go. With no capacity, there is nothing older to drop.
-            Overflow::DropOldest if !usual_capacity.limit.is_zero() => {
+            Overflow::DropOldest if self.settings.keeps_newest() => {
                 self.admit_each(read, &mut admission, Self::admit_whole);
                 self.evict(&mut admission, channel);
             }

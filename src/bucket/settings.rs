@@ -74,12 +74,21 @@ impl BucketSettings {
         self.overflow == Overflow::Block && self.capacity.is_none() && !self.is_replay
     }
 
+    /// Returns whether the newest record always stays, however small the capacity works out to be.
+    /// That is so under `DropOldest`, unless the capacity was given as zero.
+    pub(super) fn keeps_newest(&self) -> bool {
+        let is_zero =
+            matches!(self.capacity, Some(Capacity::Amount(0, _) | Capacity::Time(Duration::ZERO)));
+        self.overflow == Overflow::DropOldest && !is_zero
+    }
+
     /// How much of one key may wait while `rate` is in force.
     pub(super) fn capacity_at(&self, rate: Rate) -> Allowance {
         let rate = if rate.is_unlimited() { self.quota_rate().unwrap_or(rate) } else { rate };
         let worth = |time| Allowance::exactly(Size::at_most(rate.amount_in(time), rate.unit()));
         let mut capacity = match self.capacity {
             Some(Capacity::Amount(amount, unit)) => Allowance::exactly(Size::at_most(amount, unit)),
+            Some(Capacity::Time(time)) if self.keeps_newest() => worth(time).or_one_record(),
             Some(Capacity::Time(time)) => worth(time),
             // A list that is sorted by key has to be read to its end to run the keys side by side.
             // A replay shows by its level what capacity the log needs.

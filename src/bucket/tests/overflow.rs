@@ -46,6 +46,15 @@ fn the_latest_wins_even_behind_a_blocked_write() {
 }
 
 #[test]
+fn the_latest_wins_if_a_time_as_capacity_is_worth_less_than_a_record() {
+    for (millis, expected) in [(100, &["1", "100"][..]), (0, &["1"])] {
+        let room = Some(Capacity::Time(Duration::from_millis(millis)));
+        let mut rig = Rig::new(Setup { room, ..bounded(Overflow::DropOldest, 0) });
+        assert_eq!(rig.read(ms(0), &lines("", 1..=100)).finish().records(), expected);
+    }
+}
+
+#[test]
 fn a_record_takes_room_until_its_turn_comes() {
     let mut rig = Rig::new(bounded(Overflow::DropNewest, 1));
     rig.slow_writes = [SECOND * 5].into();
