@@ -70,10 +70,15 @@ impl KeyTable {
         self.lanes.len() as u64 * LANE_MEMORY
     }
 
-    /// Whether a new key fits, if the table may take `memory`.
     #[inline]
-    pub fn has_room(&self, memory: u64) -> bool {
-        !self.vacancies.is_empty() || self.lanes.is_empty() || self.memory() + LANE_MEMORY <= memory
+    pub fn has_vacancy(&self) -> bool {
+        !self.vacancies.is_empty()
+    }
+
+    /// Whether a further lane fits, if the table may take `memory`.
+    #[inline]
+    pub fn may_grow(&self, memory: u64) -> bool {
+        self.lanes.is_empty() || self.memory() + LANE_MEMORY <= memory
     }
 
     /// Now and then, and sooner if the table `is_full`, forgets the keys that owe nothing.

@@ -110,6 +110,14 @@ struct State {
     is_stopped: bool,
 }
 
+/// The records that the bucket did not keep.
+#[derive(Default)]
+pub struct Rejected {
+    pub dropped: Vec<Segment>,
+    /// Records that the reader has to send again once there is room.
+    pub deferred: Vec<Segment>,
+}
+
 /// When the reader may read on.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Room {
@@ -313,6 +321,12 @@ impl Bucket {
         has_resumed.then_some(rate)
     }
 
+    /// Returns the overall rate in force, which `ctl rate` and `--adapt` can change.
+    #[allow(dead_code)]
+    pub fn overall_rate(&self) -> Rate {
+        self.lock().limit.pacer().rate()
+    }
+
     pub fn occupancy(&self) -> Occupancy {
         let state = self.lock();
         let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
@@ -410,15 +424,15 @@ impl Inlet {
 
     /// Offers segments to the bucket, and returns the records that the overflow mode drops.
     /// Fails if the bucket overflows under `Overflow::Fail`.
-    pub fn send(&self, read: Vec<Segment>) -> Result<Vec<Segment>> {
+    pub fn send(&self, read: Vec<Segment>) -> Result<Rejected> {
         if read.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Rejected::default());
         }
         let bucket = &*self.bucket;
         let mut state = bucket.lock();
         if state.is_stopped {
             state.unadmitted.extend(read);
-            return Ok(Vec::new());
+            return Ok(Rejected::default());
         }
         // A new ticket will show that the agenda has changed.
         let tickets = state.lanes.tickets;
@@ -449,7 +463,7 @@ impl Inlet {
             return Err(Exit::OverLimit
                 .because("the bucket overflowed, so no more is read (--overflow fail)"));
         }
-        Ok(admission.rejected)
+        Ok(Rejected { dropped: admission.rejected, deferred: admission.deferred })
     }
 
     /// Ask this before each read.

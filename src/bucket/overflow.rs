@@ -30,6 +30,8 @@ pub struct Admission {
     pub admitted: Message,
     /// Dropped, or under `Fail`, not to be sent.
     pub rejected: Vec<Segment>,
+    /// Under `Block`, the records of new keys for which the key table has no room yet.
+    pub deferred: Vec<Segment>,
     /// The lanes that now have more than their capacity.
     overfull: Vec<LaneId>,
 }
@@ -39,6 +41,7 @@ pub struct Admission {
 pub struct Backpressure {
     overfull: Vec<LaneId>,
     lacks_memory: bool,
+    needs_lane: bool,
     pub needs_empty_bucket: bool,
 }
 
@@ -59,15 +62,26 @@ impl State {
             usual_capacity,
             admitted: Vec::new(),
             rejected: Vec::new(),
+            deferred: Vec::new(),
             overfull: Vec::new(),
         };
         match self.settings.overflow {
             // All of it is in memory already. The reader waits before it reads more.
             Overflow::Block => {
-                for segment in &mut read {
-                    segment.lane = self.lanes.table.find_or_add(segment.key);
+                let may_grow = self.lanes.table.may_grow(self.memory_for_keys());
+                let deferred = read.extract_if(.., |segment| {
+                    let may_add = may_grow || segment.role == Role::Exempt;
+                    let table = &mut self.lanes.table;
+                    segment.lane = match table.find(segment.key) {
+                        Some(id) => id,
+                        None if may_add || table.has_vacancy() => table.add(segment.key),
+                        None => return true,
+                    };
                     self.count_in(segment, &mut admission);
-                }
+                    false
+                });
+                admission.deferred = deferred.collect();
+                self.backpressure.needs_lane = !admission.deferred.is_empty();
                 admission.admitted = read;
                 self.backpressure.overfull.append(&mut admission.overfull);
             }
@@ -100,13 +114,13 @@ impl State {
         } else if !self.has_drained() {
             return Room::Later(None);
         }
-        self.backpressure = Backpressure::default();
-        if self.settings.overflow == Overflow::Block {
+        if self.backpressure.needs_lane {
             self.forget_idle_keys(now);
             if !self.has_room_for_key() {
                 return Room::Later(Some(self.lanes.table.next_useful_sweep));
             }
         }
+        self.backpressure = Backpressure::default();
         Room::Now
     }
 
@@ -392,12 +406,17 @@ impl State {
     /// make room, keys also leave what those take now.
     #[inline]
     fn has_room_for_key(&self) -> bool {
+        let table = &self.lanes.table;
+        !self.settings.has_keys() || table.has_vacancy() || table.may_grow(self.memory_for_keys())
+    }
+
+    #[inline]
+    fn memory_for_keys(&self) -> u64 {
         let taken = match self.settings.overflow {
             Overflow::Block | Overflow::DropOldest => 0,
             Overflow::DropNewest | Overflow::Fail => self.lanes.record_memory,
         };
-        let for_keys = self.most_memory.saturating_sub(taken.max(self.most_memory / 8));
-        !self.settings.has_keys() || self.lanes.table.has_room(for_keys)
+        self.most_memory.saturating_sub(taken.max(self.most_memory / 8))
     }
 
     fn forget_idle_keys(&mut self, now: Time) {

@@ -21,7 +21,7 @@ pub use self::replay::ReplaySource;
 #[cfg(test)]
 pub use self::source::Leftovers;
 pub use self::source::{Arrival, RecordSource};
-use crate::bucket::{BucketSettings, Inlet, Room};
+use crate::bucket::{BucketSettings, Inlet, Rejected, Room};
 use crate::input::{KeyRule, Role, Segment, Size};
 use crate::pace::{Rate, Time};
 use crate::quote::quoted;
@@ -118,7 +118,10 @@ impl Reader {
             }
         }
         let segments = self.take_pending()?;
-        let dropped = self.inlet.send(segments)?;
+        let Rejected { dropped, deferred } = self.inlet.send(segments)?;
+        for segment in deferred.into_iter().rev() {
+            self.pending.push_front(segment);
+        }
         self.report_dropped(dropped)?;
         Ok(Step::Continue)
     }

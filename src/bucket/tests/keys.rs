@@ -63,6 +63,28 @@ fn a_key_is_forgotten_only_once_it_owes_nothing() {
     }
 }
 
+/// Returns a rig whose key table is full of keys that it has to remember for an hour.
+fn with_full_key_table() -> Rig {
+    let hourly = per(1, Unit::Records, SECOND * 3600);
+    let pacer = Pacer::new(hourly, 2);
+    let mut rig = Rig::new(Setup { pacer, max_memory: 1 << 16, ..keyed(hourly, None) });
+    rig.read(ms(0), &lines("k", 0..1000));
+    rig
+}
+
+#[test]
+fn a_full_key_table_does_not_delay_the_end_of_the_input() {
+    assert_eq!(with_full_key_table().finish().now, ms(0));
+}
+
+#[test]
+fn a_full_key_table_delays_only_the_records_of_new_keys() {
+    let mut rig = with_full_key_table();
+    rig.read(ms(1000), "k1\n").read(ms(2000), "new 1\nk2\nnew 2\n").finish();
+    assert_eq!(rig.records()[1000..], ["k1", "k2", "new 1", "new 2"]);
+    assert_eq!(rig.milliseconds()[1000..], [1000, 2000, 3_600_000, 3_600_000]);
+}
+
 #[test]
 fn each_key_has_its_own_capacity_and_burst() {
     let (pacer, room) = (Pacer::new(per_second(2), 2), Some(Capacity::Amount(1, Unit::Records)));
