@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::shell::{program_name, unwrapped};
+use super::wrappers::{program_name, unwrapped};
 
 /// curl's short options that take a value: the rest of their word, or else the next word.
 const SHORT_WITH_VALUE: &str = "ACDEFHKPQTUXYbcdemortuwxyz";

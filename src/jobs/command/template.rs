@@ -62,6 +62,15 @@ pub enum Encoding {
     Json,
 }
 
+impl Piece {
+    pub fn marker(&self) -> Option<&Marker> {
+        match self {
+            Self::Marker(marker) => Some(marker),
+            Self::Text(_) => None,
+        }
+    }
+}
+
 impl Syntax<'_> {
     pub fn parse(self, word: &[u8]) -> Vec<Piece> {
         let (mut pieces, mut at) = (Vec::new(), 0);
