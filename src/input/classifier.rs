@@ -1,5 +1,8 @@
-//! Works out the key, the role and the costs of each record, where options need them, and puts
-//! neighbours that agree in all of that into one segment.
+//! Determines the key, the role and the quota costs of each record, and merges consecutive records
+//! that agree in all three into one segment.
+//!
+//! When no option distinguishes between records, a whole read becomes one segment without any work
+//! per record.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,44 +10,50 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::csv::{Layout, Row, RowKind};
-use super::splitter::Cut;
+use super::cut::Cut;
 use super::{CostReader, Details, Framing, Key, KeyRule, Matcher, Role, Segment};
 use crate::console::Console;
 use crate::pace::Time;
 
-/// A key that none of so many first records has is probably mistyped.
-const FIRST_RECORDS: usize = 20;
+/// If this many records at the start of the input all lack the key, the key option is probably
+/// mistyped, and a warning is printed.
+const KEYLESS_WARNING_AT: usize = 20;
 
 pub struct Classifier {
     pub framing: Framing,
     pub key_rule: Option<KeyRule>,
-    /// The records that are exempt.
+    /// The `--pass` pattern. Records that match it are exempt from the rate and are never dropped.
     pub pass: Option<Matcher>,
     pub costs: CostReader,
-    /// Whether each record has to be a segment of its own.
-    pub one_by_one: bool,
-    /// Whether a CSV row needs its layout further on.
+    /// Whether merging is disabled. Jobs and replays track each record separately, so they need a
+    /// segment for each record.
+    pub one_record_per_segment: bool,
+    /// Whether each CSV row must carry the layout of its file, for use after it leaves the reader.
     pub keeps_layout: bool,
     pub console: Console,
-    /// How many records have had no key. `None` once that is no longer in question.
-    pub keyless: Option<usize>,
-    /// The average of the last read, to size the next list by.
-    pub last_segment_length: usize,
+    /// The number of records so far, while none of them has had a key. `None` once a record has had
+    /// a key or the warning has been printed.
+    pub keyless_count: Option<usize>,
+    /// The average length in bytes of the segments from the previous read, used to preallocate the
+    /// list of segments for the next read.
+    pub average_segment_length: usize,
 }
 
-/// Neighbours that will be one segment.
+/// Consecutive records that are being collected into one segment.
 struct Group {
     range: Range<usize>,
     records: u64,
     key: Key,
     role: Role,
     details: Option<Box<Details>>,
-    /// Whether the framing would find the end of its last record, so that another may follow.
-    is_open: bool,
+    /// Whether the group may be merged with a neighbour. This is false for a record that has
+    /// details of its own, and for one whose end the framing cannot find again, such as a CSV row
+    /// with a quoted newline.
+    can_merge: bool,
 }
 
 impl Classifier {
-    /// `bytes` are those of `cut`.
+    /// Turns the records of `cut`, whose content is `bytes`, into segments that arrive at `now`.
     pub fn segments(&mut self, bytes: Bytes, cut: &Cut, now: Time) -> Vec<Segment> {
         if let Some(layout) = &cut.layout {
             self.costs.use_layout(layout);
@@ -58,7 +67,7 @@ impl Classifier {
         let framing = self.framing;
         let may_be_too_long = framing != Framing::Stream && bytes.len() as u64 > self.costs.longest;
         let are_all_alike = self.key_rule.is_none()
-            && !self.one_by_one
+            && !self.one_record_per_segment
             && !self.costs.reads_fields
             && !may_be_too_long
             && self.next_candidate(&bytes, 0) == bytes.len();
@@ -70,6 +79,8 @@ impl Classifier {
         self.group(&bytes, rows, cut, now)
     }
 
+    /// Classifies each of `rows`, which are consecutive in `bytes`, and merges neighbours that have
+    /// the same key and role.
     fn group(
         &mut self,
         bytes: &Bytes,
@@ -78,7 +89,7 @@ impl Classifier {
         now: Time,
     ) -> Vec<Segment> {
         let framing = self.framing;
-        let mut segments = Vec::with_capacity(bytes.len() / self.last_segment_length + 1);
+        let mut segments = Vec::with_capacity(bytes.len() / self.average_segment_length + 1);
         let mut last: Option<Group> = None;
         let finish = |segments: &mut Vec<Segment>, group: &mut Group| {
             segments.push(Segment::new(
@@ -104,13 +115,13 @@ impl Classifier {
                 candidate = self.next_candidate(bytes, start);
             }
             if cut.rows.is_some() {
-                next.is_open &=
+                next.can_merge &=
                     framing.end_of_record(&bytes[next.range.clone()], 0) == Some(row.length);
             }
             match &mut last {
                 Some(last)
-                    if last.is_open
-                        && next.is_open
+                    if last.can_merge
+                        && next.can_merge
                         && last.key == next.key
                         && last.role == next.role =>
                 {
@@ -127,11 +138,12 @@ impl Classifier {
         if let Some(last) = &mut last {
             finish(&mut segments, last);
         }
-        self.last_segment_length = bytes.len() / segments.len();
+        self.average_segment_length = bytes.len() / segments.len();
         segments
     }
 
-    /// A group of the one record in `range`. No record before the offset `candidate` is exempt.
+    /// Classifies the record at `range` in `bytes`, and returns a group with just that record.
+    /// `candidate` is the first offset at which `--pass` could match.
     #[inline(always)]
     fn classify(
         &mut self,
@@ -148,7 +160,7 @@ impl Classifier {
             key: Key::NONE,
             role: Role::Paced,
             details: None,
-            is_open: false,
+            can_merge: false,
         };
         if kind == RowKind::Preamble {
             group.role = Role::Exempt;
@@ -159,9 +171,9 @@ impl Classifier {
         if let Some(rule) = &mut self.key_rule {
             let key = rule.key(text);
             group.key = Key::of(key);
-            if self.keyless.is_some() {
+            if self.keyless_count.is_some() {
                 let has_key = !key.is_empty();
-                self.note_key(has_key);
+                self.warn_if_keyless(has_key);
             }
         }
         if candidate < end && self.pass.as_mut().is_some_and(|pass| pass.is_match(text)) {
@@ -179,22 +191,23 @@ impl Classifier {
         if self.keeps_layout && layout.is_some() {
             group.details.get_or_insert_default().layout = layout.cloned();
         }
-        group.is_open = group.details.is_none() && !self.one_by_one;
+        group.can_merge = group.details.is_none() && !self.one_record_per_segment;
         group
     }
 
-    /// No record from `start` on that ends at or before this offset matches `--pass`.
+    /// Returns the first offset in `bytes`, from `start` on, at which `--pass` could match. Returns
+    /// `bytes.len()` if there is no such offset.
     #[inline]
     fn next_candidate(&self, bytes: &[u8], start: usize) -> usize {
         self.pass.as_ref().map_or(bytes.len(), |pass| pass.next_candidate(bytes, start))
     }
 
-    fn note_key(&mut self, has_key: bool) {
-        self.keyless = self.keyless.filter(|_| !has_key).map(|count| count + 1);
-        if self.keyless == Some(FIRST_RECORDS) {
-            self.keyless = None;
+    fn warn_if_keyless(&mut self, has_key: bool) {
+        self.keyless_count = self.keyless_count.filter(|_| !has_key).map(|count| count + 1);
+        if self.keyless_count == Some(KEYLESS_WARNING_AT) {
+            self.keyless_count = None;
             self.console.notice(&format!(
-                "none of the first {FIRST_RECORDS} records has the key, so they share one bucket"
+                "none of the first {KEYLESS_WARNING_AT} records has the key, so they share one bucket"
             ));
         }
     }

@@ -1,4 +1,5 @@
-//! Makes the input into segments, one read at a time.
+//! Drives the stages of input: reads into a buffer, splits off the complete records, and turns them
+//! into segments.
 
 use std::mem;
 use std::sync::Arc;
@@ -10,19 +11,23 @@ use indicatif::BinaryBytes;
 
 use super::classifier::Classifier;
 use super::csv::{CsvOptions, Layout, RowSplitter};
+use super::cut::Cut;
+use super::format_check::Content;
 use super::multiline::MultilineSplitter;
-use super::source::{Content, Input, Reached};
-use super::splitter::{Cut, Splitter};
+use super::source::{Input, Reached};
+use super::splitter::Splitter;
 use super::{CostReader, Framing, KeyRule, Matcher, ReplaySettings, Segment, Source};
 use crate::console::Console;
 use crate::pace::Time;
 use crate::sys;
 
-/// What a pipe holds, so one read empties it.
+/// The number of bytes requested per read. This is the default capacity of a Linux pipe, so one
+/// read empties the pipe.
 const READ_SIZE: u64 = 64 << 10;
-/// How long a reader that has to stop may go on, to get to the end of the record in hand.
+/// The time for which a stopping reader may keep reading in order to complete a partial record.
 const TIME_TO_FINISH_RECORD: Duration = Duration::from_millis(20);
 
+/// Everything that the command line says about the input.
 pub struct InputSettings {
     pub sources: Vec<Source>,
     pub content: Content,
@@ -32,31 +37,34 @@ pub struct InputSettings {
     pub key_rule: Option<KeyRule>,
     pub pass: Option<Matcher>,
     pub costs: CostReader,
-    /// Whether a CSV row needs its layout further on: for markers, marks or `--dropped`.
+    /// Whether each CSV row must carry the layout of its file, because a command, `--mark` or
+    /// `--dropped` will need the layout later.
     pub keeps_layout: bool,
     pub replay: Option<ReplaySettings>,
-    /// Whether to read as if all input were there from the start, as a dry run does.
+    /// Whether to ignore the timing of the input, as if all of it were available at the start. This
+    /// is set for a dry run.
     pub ignores_pauses: bool,
-    /// `--max-memory`, which no record may exceed.
+    /// The value of `--max-memory` in bytes. A record longer than this is an error.
     pub max_memory: u64,
 }
 
 impl InputSettings {
-    /// What to call a record.
+    /// Returns the word for one record in messages, such as "line" or "row".
     pub fn noun(&self) -> &'static str {
         if self.record_start.is_some() { "record" } else { self.framing.noun() }
     }
 }
 
+/// Turns the input into segments. Call `read` and `parse` alternately until `has_ended`.
 pub struct Parser {
     input: Input,
     buffer: Buffer,
     splitter: Splitter,
     classifier: Classifier,
     reached: Reached,
-    /// Whether the buffer may hold more whole records.
+    /// Whether `buffer` may still hold complete records, which must be parsed before the next read.
     has_more: bool,
-    /// That of the last CSV rows.
+    /// The layout of the most recently parsed CSV rows, kept to detect a change of header.
     layout: Option<Arc<Layout>>,
 }
 
@@ -76,11 +84,11 @@ impl Parser {
             key_rule: settings.key_rule,
             pass: settings.pass,
             costs: settings.costs,
-            one_by_one: content == Content::JobList || settings.replay.is_some(),
+            one_record_per_segment: content == Content::JobList || settings.replay.is_some(),
             keeps_layout: settings.keeps_layout,
             console: console.clone(),
-            keyless: Some(0),
-            last_segment_length: usize::MAX,
+            keyless_count: Some(0),
+            average_segment_length: usize::MAX,
         };
         Self {
             input: Input::new(settings.sources, framing, content, settings.ignores_pauses),
@@ -97,38 +105,40 @@ impl Parser {
         self.reached == Reached::EndOfInput && !self.has_more
     }
 
-    /// Reads once, unless the buffer has records left. Returns false if it has given up, after
-    /// `timeout` with no input.
+    /// Reads once from the input, unless the buffer still holds complete records. Returns false if
+    /// `timeout` passed with no input.
     pub fn read(&mut self, timeout: Option<Duration>) -> Result<bool> {
         if self.has_more {
             return Ok(true);
         }
         let quiet = self.splitter.quiet_timeout(sys::now());
-        let patience = quiet.into_iter().chain(timeout).min();
-        if patience.is_some_and(|time| self.input.stays_quiet(time)) {
-            self.reached = if patience == quiet { Reached::Quiet } else { Reached::Middle };
-            return Ok(patience != timeout);
+        let wait = quiet.into_iter().chain(timeout).min();
+        if wait.is_some_and(|time| self.input.stays_quiet(time)) {
+            self.reached = if wait == quiet { Reached::Quiet } else { Reached::Middle };
+            return Ok(wait != timeout);
         }
         self.reached = self.buffer.fill(&mut self.input)?;
         Ok(true)
     }
 
-    /// Takes whole records out of what has been read. They arrive `now`.
+    /// Removes the complete records from the buffer, and returns them as segments whose arrival
+    /// time is `now`.
     pub fn parse(&mut self, now: Time) -> Result<Vec<Segment>> {
         let cut = self.splitter.split(&self.buffer.bytes, self.reached);
         let cut = cut.with_context(|| self.input.name().to_owned())?;
-        if cut.first_length > self.buffer.longest {
+        if cut.first_length > self.buffer.max_record {
             bail!(
                 "a record is longer than --max-memory ({}). Raise that, or pace input that has \
                  no lines by the byte (1MB/s) or with --chunk",
-                BinaryBytes(self.buffer.longest as u64)
+                BinaryBytes(self.buffer.max_record as u64)
             );
         }
         Ok(self.take(&cut, now))
     }
 
-    /// At a stop, the whole records that are left in the buffer, and the start of another. With
-    /// `finishes_record`, it first reads on to the end of that, as far as that needs no waiting.
+    /// Empties the buffer when the run stops early. Returns the complete records, and the bytes of
+    /// any partial record after them. If `finishes_record` is true, first tries to complete the
+    /// partial record from input that is already available.
     pub fn leftovers(&mut self, finishes_record: bool, now: Time) -> (Vec<Segment>, &[u8]) {
         let (bytes, framing) = (&mut self.buffer.bytes, self.classifier.framing);
         self.input.flush(bytes);
@@ -150,12 +160,15 @@ impl Parser {
         &mut self.input
     }
 
+    /// Removes the records of `cut` from the buffer, and returns them as segments.
     fn take(&mut self, cut: &Cut, now: Time) -> Vec<Segment> {
         self.has_more = cut.has_more;
         if cut.length == 0 {
             return Vec::new();
         }
         let last_layout = mem::replace(&mut self.layout, cut.layout.clone());
+        // With keys, records can overtake each other. That would corrupt the output for a short
+        // chunk, which would misalign later chunks, and for rows under a new CSV header.
         let keeps_its_place = match (self.classifier.framing, last_layout, &cut.layout) {
             (Framing::Chunks(size), ..) => cut.length < size.get(),
             (_, Some(last), Some(layout)) => last.header() != layout.header(),
@@ -169,27 +182,31 @@ impl Parser {
     }
 }
 
-/// The bytes that have been read and not yet taken. They start at the start of a record.
+/// The read buffer: bytes that have been read but not yet made into segments. The buffer always
+/// starts at the beginning of a record.
 struct Buffer {
     bytes: Vec<u8>,
     read_size: usize,
-    longest: usize,
-    /// The size of the last cut that outgrew its buffer: the next is likely to be like it.
-    last_long: usize,
+    /// The maximum length of one record, in bytes.
+    max_record: usize,
+    /// The capacity that the last long record needed, in bytes. The next long record is probably
+    /// similar, so the buffer grows straight to this size.
+    last_grown_size: usize,
 }
 
 impl Buffer {
     fn new(max_memory: u64) -> Self {
         let read_size = (max_memory / 16).clamp(1, READ_SIZE) as usize;
-        let longest = max_memory.try_into().unwrap_or(usize::MAX);
-        Self { bytes: Vec::with_capacity(read_size), read_size, longest, last_long: 0 }
+        let max_record = max_memory.try_into().unwrap_or(usize::MAX);
+        Self { bytes: Vec::with_capacity(read_size), read_size, max_record, last_grown_size: 0 }
     }
 
-    /// Adds one read.
+    /// Appends one read from `input`, first growing the buffer if it is full.
     fn fill(&mut self, input: &mut Input) -> Result<Reached> {
         let length = self.bytes.len();
         if length == self.bytes.capacity() {
-            let wanted = (length * 2).max(self.last_long).min(self.longest).saturating_sub(length);
+            let wanted =
+                (length * 2).max(self.last_grown_size).min(self.max_record).saturating_sub(length);
             self.bytes.try_reserve_exact(wanted.max(self.read_size)).ok().with_context(|| {
                 let length = BinaryBytes(length as u64);
                 format!("out of memory {length} into one record, which --max-memory allows")
@@ -198,19 +215,21 @@ impl Buffer {
         input.read(&mut self.bytes, self.read_size)
     }
 
-    /// Removes the first `length` bytes. They fill their buffer, so that their length is a fair
-    /// estimate of their memory.
+    /// Removes the first `length` bytes, and returns them in an allocation with little spare
+    /// capacity. The bucket estimates the memory of a segment from its length, so spare capacity
+    /// would go uncounted.
     fn cut(&mut self, length: usize) -> Bytes {
-        let outgrown = self.bytes.capacity() > self.read_size;
-        if !outgrown && length < self.bytes.capacity() / 2 {
+        let has_grown = self.bytes.capacity() > self.read_size;
+        if !has_grown && length < self.bytes.capacity() / 2 {
             return Bytes::copy_from_slice(self.bytes.drain(..length).as_slice());
         }
         let mut front = mem::replace(&mut self.bytes, Vec::with_capacity(self.read_size));
         self.bytes.extend_from_slice(&front[length..]);
         front.truncate(length);
-        if outgrown {
-            // Buffers of one size fit the gaps that others have left in the heap.
-            self.last_long = length.next_multiple_of(self.read_size);
+        if has_grown {
+            // Round up, so that long records get buffers of equal size. The allocator can then
+            // reuse freed buffers instead of fragmenting the heap.
+            self.last_grown_size = length.next_multiple_of(self.read_size);
         }
         front.shrink_to(length.next_multiple_of(self.read_size).min(length + length / 12));
         front.into()

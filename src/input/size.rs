@@ -1,4 +1,4 @@
-//! Amounts of records, and limits on them.
+//! Amounts of input, counted in both records and bytes, and limits on such amounts.
 
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use crate::pace::{Rate, Unit};
 
-/// A read or write of this size is part of a flow. A smaller one says nothing about what follows.
-const BULK: u64 = 32 << 10;
+/// A read or write of at least this many bytes indicates a sustained stream, for which a larger
+/// pipe buffer is worthwhile.
+const BULK_BYTES: u64 = 32 << 10;
 
-/// Some records, measured both ways. Also a limit on them.
+/// An amount of input, as a number of records and their total bytes. Used as a limit, it caps each
+/// of the two numbers separately.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size {
     pub records: u64,
@@ -20,11 +22,12 @@ impl Size {
     pub const ZERO: Self = Self { records: 0, bytes: 0 };
     pub const UNLIMITED: Self = Self { records: u64::MAX, bytes: u64::MAX };
 
+    /// Returns the size of a single record that is `bytes` long.
     pub fn record(bytes: usize) -> Self {
         Self { records: 1, bytes: bytes as u64 }
     }
 
-    /// A limit on one measure alone.
+    /// Returns a limit of `amount` in `unit`, with no limit in the other unit.
     pub fn at_most(amount: u64, unit: Unit) -> Self {
         match unit {
             Unit::Records => Self { records: amount, ..Self::UNLIMITED },
@@ -39,7 +42,8 @@ impl Size {
         }
     }
 
-    /// As an amount, it has no records. As a limit, one measure is used up, so nothing fits.
+    /// Returns whether either number is zero. For an amount, this means that it is empty; for a
+    /// limit, that no record fits.
     pub fn is_zero(self) -> bool {
         self.records == 0 || self.bytes == 0
     }
@@ -52,9 +56,11 @@ impl Size {
         self.zip(other, u64::min)
     }
 
-    /// How many bytes pass in a millisecond at `rate`, if records like these keep coming.
+    /// Estimates the bytes per millisecond that `rate` lets through, if later records have the same
+    /// average length as `self`. The estimate is used to size pipe buffers. Returns 0 if `self` is
+    /// too small, or `rate` too low, for the pipe size to matter.
     pub fn flow_at(self, rate: Rate) -> u64 {
-        if self.bytes < BULK || rate.quantum() == 1 {
+        if self.bytes < BULK_BYTES || rate.quantum() == 1 {
             return 0;
         }
         let per_unit = self.bytes / self.get(rate.unit());
@@ -77,7 +83,7 @@ impl Add for Size {
     }
 }
 
-/// Stops at zero: what is left of a limit is never negative.
+/// Subtraction saturates at zero, so the remainder of a limit is never negative.
 impl Sub for Size {
     type Output = Self;
 
@@ -104,11 +110,13 @@ impl Sum for Size {
     }
 }
 
-/// How much may leave. Records stay whole, so the last one may be let run over.
+/// A limit on how much input may be taken at once. Records are never split, so an allowance can let
+/// its last record overrun the byte limit.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
     pub limit: Size,
-    /// A record that starts before this offset may be of any length.
+    /// A record that starts before this byte offset is allowed whole, even if it ends beyond
+    /// `limit.bytes`. Zero means that no record may overrun.
     pub starts_before: u64,
 }
 
@@ -116,17 +124,18 @@ impl Allowance {
     pub const NOTHING: Self = Self::about(Size::ZERO);
     pub const UNLIMITED: Self = Self::about(Size::UNLIMITED);
 
-    /// Up to `limit`, and the rest of the record in which that ends.
+    /// Returns an allowance for `limit`, plus the rest of the record in which the byte limit falls.
     pub const fn about(limit: Size) -> Self {
         Self { limit, starts_before: limit.bytes }
     }
 
-    /// Up to `limit`, and not a byte more.
+    /// Returns an allowance for only those records that fit entirely within `limit`.
     pub const fn exactly(limit: Size) -> Self {
         Self { limit, starts_before: 0 }
     }
 
-    /// The same, but a first record may be of any length.
+    /// Returns this allowance changed so that the first record, and only the first, is allowed
+    /// whatever its length.
     pub fn or_one_record(self) -> Self {
         Self { limit: self.limit.zip(Size::record(1), u64::max), starts_before: 1 }
     }
@@ -135,7 +144,7 @@ impl Allowance {
         Self::about(Size::at_most(records, Unit::Records))
     }
 
-    /// What is left once `used` has gone.
+    /// Returns the allowance that remains after `used` has been taken.
     pub fn after(self, used: Size) -> Self {
         Self {
             limit: self.limit - used,
@@ -143,7 +152,7 @@ impl Allowance {
         }
     }
 
-    /// The length of the longest record that may come next.
+    /// Returns the maximum length in bytes of the next record that this allowance admits.
     pub fn longest(self) -> u64 {
         match (self.limit.records, self.starts_before) {
             (0, _) => 0,
@@ -152,7 +161,8 @@ impl Allowance {
         }
     }
 
-    /// About how much of `level` it covers, if the records of that are all of one length.
+    /// Estimates how much of `level` this allowance covers, by assuming that all records in `level`
+    /// have the same length.
     #[inline]
     pub fn part_of(self, level: Size) -> Size {
         if level.within(self.limit) {

@@ -9,8 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::decoder::Decoder;
-pub use super::format_check::Content;
-use super::format_check::FormatCheck;
+use super::format_check::{Content, FormatCheck};
 use crate::input::Framing;
 use crate::quote::quoted_name;
 use crate::sys::{self, Kind, PipeSize};

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::Framing;
 use super::csv::{Layout, Row, RowSplitter};
-pub use super::cut::Cut;
+use super::cut::Cut;
 use super::multiline::MultilineSplitter;
 use super::source::Reached;
 use crate::pace::Time;
