@@ -1,4 +1,8 @@
 //! Tells a server's refusal from other failures, by a try's exit status and stderr.
+//!
+//! A *sign* of a refusal is an HTTP status such as 429, a phrase such as "rate limit", or a
+//! Retry-After header. A sign counts only in the error message itself, and not in a URL, a stack
+//! trace, or a quotation of the job's record.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -9,42 +13,51 @@ use regex::bytes::Regex;
 
 use crate::sys::Status;
 
-/// `EX_TEMPFAIL` of sysexits.h.
+/// The exit status by which a job says that it was refused: `EX_TEMPFAIL` of sysexits.h.
 const TEMPORARY_FAILURE: Status = Status::Exited(75);
-/// A Retry-After of so many seconds, 31 years, is not a wait but a Unix time.
+/// A Retry-After of at least this many seconds (31 years) is a Unix time, and not a wait.
 const EARLIEST_UNIX_TIME: Duration = Duration::from_secs(1_000_000_000);
 
-/// Of matches that overlap, the one that starts first wins. So the text that the unnamed lines
-/// match is passed over, whatever it contains.
-static REPORT: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches HTTP statuses and the phrases that report a refusal, each in a named group.
+///
+/// The alternatives without a name match text that must be skipped, such as URLs. Matches cannot
+/// overlap, so a status or a phrase inside skipped text is never found.
+static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
     compile(
         r#"(?xim-u)
-    (?<status_line> \b HTTP / [\d.]+ \x20 (429|503|529) \b )
+    \b HTTP / [\d.]+ \x20 (?<status_line> \d{3} ) \b
 
     | \w+ :// [^\s"'<>]*                                     # a URL
     | [\w.~%-]* / [\w.~%/?=&-]*                              # a path
     | [\w-]+ (?-i: \. [a-z][a-z0-9]* )+ \b                   # a file or a host
-    | \b x-[\w-]*rate-?limit [\w-]* | \b rate-?limit (-[\w-]+)? :  # a header of any reply
+    | \b x-[\w-]*rate-?limit [\w-]*                          # the name of a header
+    | [\w-]* rate-?limit [\w-]* - (limit|remaining|reset|policy|observed) [\w-]*
+    | \b rate-?limit (-[\w-]+)? [\\"']* (:|=>)
 
-    | (?<status>
-        \b ( http | error | err | status | response | returned | occurred | \w*code
+    | \b ( http | error | err | status | response | returned | occurred | \w*code
             | \w* (http|api|client|server|status|response|overloaded) \w* (error|exception)
-            | ResourceExhausted | ServiceUnavailable
-        ) [\x20\t:="'(\[]{1,4} (429|503|529) ([^\w-]|$)
-        | \b (429|503|529) [\x20:]+
-            ( (client|server) \x20 error | error \x20 responses | service | overloaded | too \x20 many )
-        | ^ (429|503|529) \r? $
-    )
-    | (?<words>
+            | ServiceUnavailable
+        ) [\x20\t:="'(\[]{1,4} (?<status_after_label> [45]\d\d ) ([^\w-]|$)
+    | \b (?<status_before_reason> [45]\d\d ) [\x20:]+
+        ( (client|server) \x20 error | error \x20 responses | service | overloaded | too \x20 many )
+    | ^ (?<status_alone> [45]\d\d ) \r? $
+
+    | (?<phrase>
         too [\x20_-]? many [\x20_-]? requests | throttl | overloaded_error
-        | (\b|_) rate [\x20_-]? limit | (?-i: RateLimit )
+        | (\b|_) rate [\x20_-]? limit | (\b|_) rate [\x20_-]* exceeded
+        | (?-i: RateLimit | RateExceeded ) | resource [\x20_-]* exhausted
         | \( (SlowDown|RequestLimitExceeded|ProvisionedThroughputExceededException|ServiceUnavailable) \)
     )
 "#,
     )
 });
 
-/// The parts of a stack trace that show the program, and not what happened to it.
+/// The groups of [`SIGNS`] that capture the three digits of an HTTP status.
+const STATUS_GROUPS: [&str; 4] =
+    ["status_line", "status_after_label", "status_before_reason", "status_alone"];
+
+/// Matches the frames and source lines of a stack trace. They are removed before the search,
+/// because a function may be named `throttle` even though the error is unrelated.
 static TRACE: LazyLock<Regex> = LazyLock::new(|| {
     compile(
         r#"(?xm-u)
@@ -60,7 +73,7 @@ static TRACE: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// The first of these in a line says whether it is an error.
+/// Matches a word that gives a log line's severity. The group `mild` captures those below an error.
 static SEVERITY: LazyLock<Regex> = LazyLock::new(|| {
     compile(
         r"(?xi-u)
@@ -72,8 +85,10 @@ static SEVERITY: LazyLock<Regex> = LazyLock::new(|| {
 static RETRY_AFTER: LazyLock<Regex> =
     LazyLock::new(|| compile(r#"(?i-u)\bretry-after["']?:[ \t"']*([^\r\n"']*)"#));
 
-/// OpenAI's SDK may print the message of `insufficient_quota` without that code. Gemini starts a
-/// refusal that does pass with the same sentence, so what follows it matters.
+/// Matches errors that no retry can mend: an exhausted account, or a request that is too large.
+///
+/// OpenAI and Gemini both say "exceeded your current quota", but only OpenAI's error is permanent.
+/// The text after that sentence tells the two apart.
 static FINAL_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     compile(concat!(
         r"(?im-u)insufficient_quota|credit balance is too low|request[ _]too[ _]large",
@@ -85,10 +100,10 @@ fn compile(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the patterns are valid")
 }
 
-/// `--no-retry`: the failures that no further try would mend.
+/// Recognises final failures, which are not retried because another try would fail too.
 #[derive(Debug, Default)]
 pub struct NoRetry {
-    /// It replaces the default: an exhausted account, or a request too large for the limit.
+    /// The pattern given with `--no-retry`, which replaces [`FINAL_FAILURE`].
     pub custom: Option<Regex>,
 }
 
@@ -103,12 +118,12 @@ impl NoRetry {
 
 #[derive(Debug, Default)]
 pub struct RefusalDetector {
-    /// `--refused`. It replaces all the other signs in stderr.
+    /// The pattern given with `--refused`, which replaces the default signs in stderr.
     pub custom: Option<Regex>,
 }
 
 impl RefusalDetector {
-    /// Whether the try of `record` that failed with `status` was refused.
+    /// Returns whether the try of `record` that failed with `status` was refused.
     pub fn is_refusal(&self, status: Status, stderr: &[u8], record: &[u8]) -> bool {
         if status == TEMPORARY_FAILURE {
             true
@@ -116,14 +131,19 @@ impl RefusalDetector {
             pattern.is_match(stderr)
         } else {
             let messages = without_traces(stderr);
-            last_retry_after(&messages).is_some() || has_report(&messages, record)
+            let signs = find_signs(&messages, record);
+            // Some servers send a Retry-After with every error, even a 404.
+            let retry_after_counts = signs.statuses.last().is_none_or(|&status| status == 403);
+            signs.has_phrase
+                || signs.statuses.iter().any(|status| [429, 503, 529].contains(status))
+                || (retry_after_counts && last_retry_after(&messages, record).is_some())
         }
     }
 }
 
-/// The wait that the last Retry-After in `stderr` asks for, unless it is over.
+/// Returns the wait that the last Retry-After in `stderr` asks for, unless it is already over.
 pub fn retry_after(stderr: &[u8], now: SystemTime) -> Option<Duration> {
-    match last_retry_after(&without_traces(stderr))? {
+    match last_retry_after(&without_traces(stderr), b"")? {
         RetryAfter::Wait(wait) => Some(wait),
         RetryAfter::Until(time) => time.duration_since(now).ok(),
     }
@@ -133,14 +153,22 @@ fn without_traces(stderr: &[u8]) -> Cow<'_, [u8]> {
     TRACE.replace_all(stderr, b"")
 }
 
+#[derive(PartialEq)]
 enum RetryAfter {
     Wait(Duration),
     Until(SystemTime),
 }
 
-fn last_retry_after(messages: &[u8]) -> Option<RetryAfter> {
-    let found = RETRY_AFTER.captures_iter(messages).last()?;
-    let value = str::from_utf8(&found[1]).ok()?.trim();
+/// Returns the last Retry-After in `messages`, unless it is a quotation from `record`.
+fn last_retry_after(messages: &[u8], record: &[u8]) -> Option<RetryAfter> {
+    let last = parse_retry_after(&RETRY_AFTER.captures_iter(messages).last()?[1])?;
+    let mut in_record =
+        RETRY_AFTER.captures_iter(record).filter_map(|it| parse_retry_after(&it[1]));
+    in_record.all(|quoted| quoted != last).then_some(last)
+}
+
+fn parse_retry_after(value: &[u8]) -> Option<RetryAfter> {
+    let value = str::from_utf8(value).ok()?.trim();
     if let Ok(date) = httpdate::parse_http_date(value) {
         return Some(RetryAfter::Until(date));
     }
@@ -153,31 +181,44 @@ fn last_retry_after(messages: &[u8]) -> Option<RetryAfter> {
     }
 }
 
-/// A status counts anywhere. Words count in an error, and in a warning that no error follows.
-fn has_report(messages: &[u8], record: &[u8]) -> bool {
-    let mut warning_has_words = false;
+/// The HTTP statuses and phrases that were found in a try's stderr.
+#[derive(Default)]
+struct Signs {
+    /// All HTTP statuses in order of appearance, including those that are not refusals.
+    statuses: Vec<u16>,
+    has_phrase: bool,
+}
+
+/// Searches `messages` for statuses and phrases, skipping any that also occur in `record`.
+///
+/// A phrase in a warning, such as "close to the rate limit", counts only if no error follows the
+/// warning. Otherwise that error is why the try failed.
+fn find_signs(messages: &[u8], record: &[u8]) -> Signs {
+    let mut signs = Signs::default();
+    let mut warning_has_phrase = false;
     for line in messages.split(|&byte| byte == b'\n') {
         let warning = SEVERITY.captures(line).and_then(|severity| severity.name("mild"));
         let starts_message = line.first().is_some_and(|first| !first.is_ascii_whitespace());
         if starts_message && warning.is_none() {
-            warning_has_words = false;
+            warning_has_phrase = false;
         }
-        for found in REPORT.captures_iter(line) {
-            let words = found.name("words");
-            let Some(report) = words.or(found.name("status")).or(found.name("status_line")) else {
-                continue;
-            };
-            // What the record itself says is only being quoted.
-            if memmem::find(record, report.as_bytes().trim_ascii()).is_some() {
+        for found in SIGNS.captures_iter(line) {
+            if memmem::find(record, found[0].trim_ascii()).is_some() {
                 continue;
             }
-            if words.is_none() || warning.is_none_or(|warning| warning.start() > report.start()) {
-                return true;
+            if let Some(digits) = STATUS_GROUPS.iter().find_map(|group| found.name(group)) {
+                signs.statuses.extend(String::from_utf8_lossy(digits.as_bytes()).parse::<u16>());
+            } else if let Some(phrase) = found.name("phrase") {
+                if warning.is_some_and(|warning| warning.start() <= phrase.start()) {
+                    warning_has_phrase = true;
+                } else {
+                    signs.has_phrase = true;
+                }
             }
-            warning_has_words = true;
         }
     }
-    warning_has_words
+    signs.has_phrase |= warning_has_phrase;
+    signs
 }
 
 #[cfg(test)]
@@ -216,6 +257,10 @@ mod tests {
             "anthropic.OverloadedError: 529 Overloaded (type: overloaded_error)",
             "anthropic.InternalServerError: 503 {}",
             "openai.InternalServerError: Error code: 503",
+            "RESOURCE_EXHAUSTED: Quota exceeded",
+            "rpc error: code = ResourceExhausted desc = try later",
+            "Rate exceeded for stream orders",
+            "ShardRateExceeded",
         ] {
             assert!(is_refusal(stderr), "{stderr}");
         }
@@ -235,6 +280,9 @@ mod tests {
             "< HTTP/2 404\n< x-ratelimit-remaining: 4999\n< RateLimit-Reset: 5\n",
             "an inaccurate limit",
             "KeyError: 429",
+            "bitrate exceeded",
+            "Error 404 {'ratelimit-limit': '100', 'ratelimit': 'a;r=1'}",
+            "Error 404 [('RateLimit-Remaining', '9'), ('acme-ratelimit-tokens-reset', '1')]",
             "curl: (22) The requested URL returned error: 404\nRetry-After: \n",
         ] {
             assert!(!is_refusal(stderr), "{stderr}");
@@ -242,6 +290,19 @@ mod tests {
         assert!(!detector.is_refusal(FAILED, b"no part 'throttle body'", b"throttle body"));
         assert!(!detector.is_refusal(FAILED, b"429\n", b"429"));
         assert!(detector.is_refusal(FAILED, b"returned error: 429\n", b"429"));
+    }
+
+    #[test]
+    fn a_retry_after_does_not_count_beside_another_status_or_in_the_record() {
+        for status in ["returned error: 404", "< HTTP/1.1 404 Not Found", "HTTP 500", "HTTP/2 200"]
+        {
+            assert!(!is_refusal(&format!("{status}\nRetry-After: 5\n")), "{status}");
+        }
+        assert!(is_refusal("Retry-After: 5\n"));
+        assert!(is_refusal("< HTTP/2 301\n< HTTP/2 403\n< retry-after: 5\n"));
+        let (detector, record) = (RefusalDetector::default(), b"Retry-After: 900000");
+        assert!(!detector.is_refusal(FAILED, b"cat: 'Retry-After: 900000': No such file", record));
+        assert!(detector.is_refusal(FAILED, b"Retry-After: 2", record));
     }
 
     fn is_refusal(stderr: &str) -> bool {
