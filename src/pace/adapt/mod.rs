@@ -1,209 +1,285 @@
-//! Finds the rate that a server allows, from its refusals.
+//! The controller of `--adapt`, which finds the rate that a server allows from its refusals.
 //!
-//! Time is cut into cycles. Each runs until a refusal, pauses, and ends when a probe succeeds.
-//! The server was exhausted at both ends of a cycle, so what it accepted in between is its limit,
-//! whether it keeps a token bucket or a window.
+//! A refusal starts a *pause*, in which only one try runs at a time. Such a try is a *probe*, and
+//! the pause ends when a probe succeeds. A *cycle* lasts from the end of one pause to the end of
+//! the next. The server was exhausted at both ends of a cycle, so the rate that it accepted in
+//! between is its limit, whether it keeps a token bucket or a window.
 //!
-//! The next cycle starts just under that limit. As in TCP's CUBIC, the rate then rises to the
-//! limit, stays near it, and climbs ever faster beyond it, in case the limit has gone up:
+//! The next cycle starts just under that limit. As in TCP's CUBIC, the rate then levels off at the
+//! limit, and climbs ever faster beyond it in case the limit has gone up. The *plateau* is the
+//! part of a cycle before the rate reaches the limit, measured in successes:
 //!
 //! ```text
-//! rate                        /|          /|
-//! limit - - - - _.-------'' -  |  _.---''  |
-//!             .'               | '         |
-//!             |<-- plateau -->|  pause
+//! rate                              /|            /|
+//! limit - - - - - _.----------''- -  | -  _.----'' |
+//!               .'                   |  .'         |
+//!               |<-plateau->|       pause
 //! ```
 //!
-//! The constants were tuned in `simulation`, on other limits and seeds than its tests use.
+//! All rates are in tries per second. The constants were tuned in `simulation`, on other seeds than
+//! its tests use.
 
 mod cycle;
+mod sporadic;
 
 use std::time::Duration;
 
 use self::cycle::{Cycle, Estimate};
+use self::sporadic::ErrorHistory;
 use super::{Rate, Time, Unit};
 
-/// A cycle starts this far under the limit.
+/// A cycle starts at `limit * (1 - DIP)`.
 const DIP: f64 = 0.04;
-/// After two plateaus the rate is this far over the limit, and after three, eight times as far.
+/// After `n >= 1` plateaus' worth of successes, the rate is about `limit * (1 + CLIMB * (n - 1)^3)`.
 const CLIMB: f64 = 0.13;
-/// The rate takes at least so many seconds, plus the time of so many replies, to grow by a factor
-/// of e. Any faster, and it would be far over the limit before the first refusal is heard.
+/// The rate takes at least `CLIMB_SECONDS + CLIMB_REPLIES * reply time` to grow by a factor of e.
+/// If it grew faster, it would be far over the limit before the first refusal arrived.
 const CLIMB_SECONDS: f64 = 2.0;
 const CLIMB_REPLIES: f64 = 12.0;
 
-/// The gap before the first probe, in intervals of the rate.
-const FIRST_GAP: f64 = 2.5;
-/// The same in seconds, while there is no estimate and RATE may be far too high.
-const FIRST_GAP_EVER: f64 = 0.3;
+/// The gap between a refused try and the first probe, as a multiple of the interval between tries.
+const FIRST_GAP_INTERVALS: f64 = 2.5;
+/// The shortest gap before a probe in the run's first pause, in seconds. RATE may be far above the
+/// limit at that point, so the interval between tries is no guide.
+const FIRST_PAUSE_GAP_SECONDS: f64 = 0.3;
+/// The gap between probes doubles up to this limit.
 const LONGEST_GAP: Duration = Duration::from_secs(60);
-/// No real limit asks for more, and a mistake must not stop a named bucket for years.
+/// The longest wait that a server can ask for. No real limit needs more, and a mistaken value must
+/// not stop a named bucket for years.
 pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(2 * 86_400);
 
-/// For longer than this without a start, there was no input: the server is not to blame.
-const LULL: Duration = Duration::from_secs(10);
-/// A start that is later by no more than this is made up for.
+/// If a try starts more than this long after it was allowed to, input had run out. The excess is
+/// a *lull*, which is left out when the server's rate is measured.
+const LULL_THRESHOLD: Duration = Duration::from_secs(10);
+/// If a try starts late by up to this much, the next try is not delayed in turn.
 const WAKE_UP_DELAY: Duration = Duration::from_micros(200);
-/// Tries a second: one a day, and more than any machine can start.
+/// The lowest rate that the controller chooses: one try a day.
 const SLOWEST: f64 = 1.0 / 86_400.0;
+/// The highest rate that the controller chooses, which is more tries than any machine can start.
 const FASTEST: f64 = 1e6;
-/// A run that has been idle catches up with no more of the others' tries than this.
-const MOST_STEPS: u64 = 10_000;
+/// The most successes of other runs that raise the rate in one call, which bounds that call's time.
+const MOST_CLIMB_STEPS: u64 = 10_000;
 
-/// How a try ended.
+/// How a try ended, as far as the rate is concerned. `retry_after` is the wait that the server asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reply {
     Success,
-    /// It failed, but not for going too fast.
+    /// The try failed for a reason that says nothing about the rate, such as a 404.
     Failure,
+    /// The server said that tries are coming too fast, as with a 429.
     Refusal {
+        retry_after: Option<Duration>,
+    },
+    /// The server answered 503 or 529, which may be a rate limit or a random error.
+    #[cfg_attr(not(test), expect(dead_code))]
+    Unavailable {
         retry_after: Option<Duration>,
     },
 }
 
-/// Spaces the tries that go to one server. It is a limit beside the pacer, which keeps RATE, and
-/// holds nothing back before the first refusal. It knows a try by its start.
+/// Spaces the tries that go to one server.
+///
+/// The controller works alongside the pacer, which enforces RATE. It delays nothing before the
+/// first refusal or [`hold`](Self::hold). Callers identify a try by its start time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Controller {
-    /// Tries a second. It may climb past RATE, and then holds nothing back.
+    /// The current rate, in tries per second. Once it climbs past RATE, it delays nothing.
     rate: f64,
-    /// When the next try may start.
+    /// The earliest start of the next try, according to `rate`, the pause and any Retry-After.
     next: Time,
+    /// The result of the last complete cycle, or `None` during the first cycle.
     estimate: Option<Estimate>,
     cycle: Cycle,
     pause: Option<Pause>,
+    errors: ErrorHistory,
+    /// The end of the latest [`hold`](Self::hold), if there has been one since the last try started.
+    held_until: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Pause {
-    /// From the last refused try to the next probe.
+    /// The time from the start of the last refused try to the next probe.
     gap: Duration,
-    /// When the probe that is running started.
+    /// The start time of the probe that is running, if any.
     probe: Option<Time>,
 }
 
 impl Controller {
-    /// For a server whose first try `started` then. One that is made only at the first refusal
-    /// works too, but has to find the limit from below.
+    /// Creates a controller for a server whose first try started at `started`.
     pub fn new(started: Time) -> Self {
-        let cycle = Cycle::new(started);
-        Self { rate: FASTEST, next: started, estimate: None, cycle, pause: None }
+        Self {
+            rate: FASTEST,
+            next: started,
+            estimate: None,
+            cycle: Cycle::new(started),
+            pause: None,
+            errors: ErrorHistory::default(),
+            held_until: None,
+        }
     }
 
-    /// When the next try may start. A reply can bring it forward.
+    /// Returns the earliest time at which the next try may start. A reply can bring it forward.
     pub fn deadline(&self) -> Time {
-        // A probe may hang, or its run may be killed, so it is not waited for without end.
-        let probe = self.pause.and_then(|pause| pause.probe);
-        probe.map_or(self.next, |started| self.next.max(started + LONGEST_GAP))
+        let mut deadline = self.next.max(self.held_until.unwrap_or(Time::LONG_AGO));
+        if let Some(Pause { probe: Some(started), .. }) = self.pause {
+            // The running probe may hang, so the wait for its reply is limited.
+            deadline = deadline.max(started + LONGEST_GAP);
+        }
+        deadline
     }
 
     /// Records that a try starts at `now`.
     pub fn charge(&mut self, now: Time) {
+        let lull = self.end_lull(now);
         match &mut self.pause {
             Some(pause) => pause.probe = Some(now),
-            None => self.cycle.lulls += now.since(self.next + LULL),
+            None => self.cycle.lulls += lull,
         }
         self.next = self.next.max(now - WAKE_UP_DELAY) + interval(self.rate);
     }
 
+    /// Lets no try start before `until`, without lowering the rate. Each call replaces the previous
+    /// hold, so a time in the past lifts it.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub fn hold(&mut self, until: Time) {
+        self.held_until = Some(until);
+    }
+
     /// Records how the try that was charged at `started` ended. `ceiling` is RATE.
     pub fn record_outcome(&mut self, reply: Reply, started: Time, now: Time, ceiling: Rate) {
-        let probe = self.pause.and_then(|pause| pause.probe);
-        let is_probe = probe.is_some_and(|probe| started >= probe);
-        if reply == Reply::Success && is_probe {
-            return self.resume(started, now, per_second(ceiling));
-        }
-        if let Reply::Refusal { retry_after } = reply {
-            let wait = retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
-            // A try from an earlier cycle went at a rate that has since been cut.
-            if started >= self.cycle.start {
-                self.cycle.refused += 1;
-                if self.pause.is_none() || is_probe {
-                    self.back_off(started, now, wait, per_second(ceiling));
+        let ceiling = per_second(ceiling);
+        match reply {
+            Reply::Success if self.is_probe(started) => return self.resume(started, now, ceiling),
+            Reply::Success | Reply::Failure => {
+                self.cycle.accepted += 1;
+                self.errors.record_accepted();
+                let is_probe = self.is_probe(started);
+                match &mut self.pause {
+                    Some(pause) if is_probe => pause.probe = None,
+                    None if reply == Reply::Success => self.climb(now.since(started)),
+                    _ => {}
                 }
             }
-            self.next = self.next.max(now + wait);
-        } else {
-            self.cycle.accepted += 1;
-            match &mut self.pause {
-                Some(pause) if is_probe => pause.probe = None,
-                None if reply == Reply::Success => self.climb(now.since(started)),
-                _ => {}
+            Reply::Refusal { retry_after } | Reply::Unavailable { retry_after } => {
+                let wait = retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+                // A try from an earlier cycle started at a rate that has since been cut.
+                if started >= self.cycle.start && self.count_refusal(reply, started) {
+                    self.back_off(started, now, wait, ceiling);
+                }
+                self.next = self.next.max(now + wait);
             }
         }
         self.cycle.latest = self.cycle.latest.max(started);
     }
 
-    /// Records that the server is in use at `now`, by tries that something else spaces.
+    /// Records that the server is in use at `now`, by a try that this controller does not space.
     pub fn note_activity(&mut self, now: Time) {
-        self.cycle.lulls += now.since(self.next + LULL);
+        let lull = self.end_lull(now);
+        self.cycle.lulls += lull;
         self.next = self.next.max(now);
     }
 
-    /// Counts so many `tries` that the server has accepted from other runs as successes that `took` so long.
-    pub fn record_others(&mut self, tries: u64, took: Duration, now: Time) {
+    /// Records that the server has accepted `tries` from other runs that share this run's name.
+    /// They count as successes whose replies each took `reply_time`.
+    pub fn record_others(&mut self, tries: u64, reply_time: Duration, now: Time) {
         if self.is_paused() {
             self.cycle.accepted += tries;
             return;
         }
-        self.note_activity(now);
+        self.cycle.lulls += now.since(self.next + LULL_THRESHOLD);
+        self.next = self.next.max(now);
         self.cycle.latest = now;
-        let steps = if self.estimate.is_some() { tries.min(MOST_STEPS) } else { 0 };
+        let steps = if self.estimate.is_some() { tries.min(MOST_CLIMB_STEPS) } else { 0 };
         for _ in 0..steps {
             self.cycle.accepted += 1;
-            self.climb(took);
+            self.climb(reply_time);
         }
         self.cycle.accepted += tries - steps;
     }
 
-    /// Ends the cycle, now that another run's probe has succeeded and that run has found `rate`.
+    /// Starts a new cycle at `rate`, which another run found when its probe succeeded.
     pub fn resume_at(&mut self, rate: Rate, now: Time) {
         let rate = per_second(rate);
-        // We may have missed the whole of the pause, which had at least a refusal and a gap.
+        // This run may have missed the whole pause, which had at least one refusal and one gap.
         self.cycle.refused = self.cycle.refused.max(1);
-        self.cycle.latest = self.cycle.latest.min(now - interval(rate).mul_f64(FIRST_GAP));
+        let shortest_gap = interval(rate).mul_f64(FIRST_GAP_INTERVALS);
+        self.cycle.latest = self.cycle.latest.min(now - shortest_gap);
         let measured = self.cycle.estimate(self.estimate, self.rate, now).measured;
-        let estimate = self.cycle.estimate_of(measured, rate / (1.0 - DIP), self.estimate, now);
-        self.start_cycle(estimate, now);
+        let limit = rate / (1.0 - DIP);
+        self.start_cycle(self.cycle.estimate_with_limit(measured, limit, self.estimate, now), now);
         self.next = now;
     }
 
-    /// The rate that has been found, if it is under `ceiling`.
+    /// Returns the controller's current rate, or `None` if that is not below `ceiling`.
     pub fn rate(&self, ceiling: Rate) -> Option<Rate> {
         let rate = Rate::new(Unit::Records, 1, interval(self.rate).as_nanos()).ok();
         rate.filter(|_| self.rate < per_second(ceiling))
     }
 
-    /// Whether nothing but probes may start.
+    /// Returns whether a refusal has paused the tries, so that only probes may start.
     pub fn is_paused(&self) -> bool {
         self.pause.is_some()
     }
 
-    /// Whether the last reply ended a pause.
+    /// Returns whether the last reply ended a pause.
     pub fn has_just_resumed(&self) -> bool {
         self.estimate.is_some() && !self.is_paused() && self.cycle.accepted == 0
     }
 
-    /// Whether it has heard a refusal.
+    /// Returns whether the server has ever refused a try, or is keeping the next try waiting.
     pub fn was_refused(&self) -> bool {
-        self.is_paused() || self.estimate.is_some()
+        self.is_paused()
+            || self.estimate.is_some()
+            || self.cycle.had_sporadic_error
+            || self.held_until.is_some()
     }
 
-    /// When the next probe is due, if one is awaited.
+    /// Returns when the next probe is due, if the controller is paused and no probe is running.
     pub fn next_probe(&self) -> Option<Time> {
-        self.pause.filter(|pause| pause.probe.is_none()).map(|_| self.next)
+        self.pause.filter(|pause| pause.probe.is_none()).map(|_| self.deadline())
     }
 
-    /// From when on, if nothing starts, what it knows is too old to be of use.
+    /// Returns the time after which, if no try starts, the controller is stale and can be dropped.
     pub fn forgettable_at(&self) -> Time {
         self.deadline() + LONGEST_GAP * 10
     }
 
-    /// Starts a pause, or doubles its gap. A Retry-After `wait` takes the place of the gap.
+    fn is_probe(&self, started: Time) -> bool {
+        self.pause.and_then(|pause| pause.probe).is_some_and(|probe| started >= probe)
+    }
+
+    /// Ends any hold, as a try starts at `now`, and returns the length of the lull before that try.
+    /// A wait under a hold counts as a lull in full, so that it does not lower the measured rate.
+    fn end_lull(&mut self, now: Time) -> Duration {
+        match self.held_until.take() {
+            Some(_) => now.since(self.next),
+            None => now.since(self.next + LULL_THRESHOLD),
+        }
+    }
+
+    /// Adds a refused try to the cycle's counts, and returns whether to start or prolong a pause.
+    fn count_refusal(&mut self, reply: Reply, started: Time) -> bool {
+        if self.is_paused() || matches!(reply, Reply::Refusal { .. }) {
+            self.cycle.refused += 1;
+            return !self.is_paused() || self.is_probe(started);
+        }
+        let is_above_limit = self.estimate.is_none_or(|estimate| self.rate > estimate.limit);
+        let refusals = self.errors.record_error(&self.cycle, is_above_limit);
+        self.cycle.refused += refusals.unwrap_or(0);
+        self.cycle.had_sporadic_error |= refusals.is_none();
+        refusals.is_some()
+    }
+
+    /// Starts a pause, or doubles its gap. A Retry-After `wait` above zero takes the gap's place.
     fn back_off(&mut self, started: Time, now: Time, wait: Duration, ceiling: f64) {
-        let least = if self.estimate.is_none() { FIRST_GAP_EVER } else { 0.0 };
-        let first_gap = Duration::from_secs_f64((FIRST_GAP / self.rate.min(ceiling)).max(least));
-        let gap = self.pause.map_or(first_gap.max(now.since(started)), |pause| pause.gap * 2);
+        let gap = match self.pause {
+            Some(pause) => pause.gap * 2,
+            None => {
+                let least = if self.estimate.is_none() { FIRST_PAUSE_GAP_SECONDS } else { 0.0 };
+                let seconds = (FIRST_GAP_INTERVALS / self.rate.min(ceiling)).max(least);
+                Duration::from_secs_f64(seconds).max(now.since(started))
+            }
+        };
         let gap = gap.min(LONGEST_GAP);
         self.pause = Some(Pause { gap, probe: None });
         if wait.is_zero() {
@@ -211,17 +287,20 @@ impl Controller {
         }
     }
 
-    /// Takes one step along the cubic curve, for a success that `took` so long.
-    fn climb(&mut self, took: Duration) {
+    /// Raises the rate by one step along the cubic curve, for a success that took `reply_time`.
+    fn climb(&mut self, reply_time: Duration) {
         let Some(Estimate { plateau, .. }) = self.estimate else { return };
-        let past_limit = self.cycle.accepted as f64 / plateau - 1.0;
-        let height = if past_limit < 0.0 { DIP } else { CLIMB };
-        let step = 3.0 * height * past_limit.powi(2) / plateau;
-        let steepest = 1.0 / (self.rate * (CLIMB_SECONDS + CLIMB_REPLIES * took.as_secs_f64()));
-        self.rate = (self.rate * (1.0 + step.min(steepest).min(0.5))).min(FASTEST);
+        // The curve is `height * x^3`, where `x` runs from -1 at the start of the cycle to 0 at
+        // the end of the plateau. The step is the curve's slope per success.
+        let x = self.cycle.accepted as f64 / plateau - 1.0;
+        let height = if x < 0.0 { DIP } else { CLIMB };
+        let step = 3.0 * height * x.powi(2) / plateau;
+        let growth_seconds = CLIMB_SECONDS + CLIMB_REPLIES * reply_time.as_secs_f64();
+        let steepest = (1.0 / (self.rate * growth_seconds)).min(0.5);
+        self.rate = (self.rate * (1.0 + step.min(steepest))).min(FASTEST);
     }
 
-    /// Ends the cycle, now that the probe that `started` then has succeeded.
+    /// Ends the pause and the cycle, because the probe that began at `started` has succeeded.
     fn resume(&mut self, started: Time, now: Time, ceiling: f64) {
         let estimate = self.cycle.estimate(self.estimate, self.rate.min(ceiling), now);
         self.start_cycle(estimate, now);
@@ -240,7 +319,7 @@ fn interval(rate: f64) -> Duration {
     Duration::from_secs_f64(1.0 / rate)
 }
 
-/// A rate in bytes sets no ceiling on tries.
+/// Converts `rate` to tries per second. A rate in bytes does not limit tries, so it gives [`FASTEST`].
 fn per_second(rate: Rate) -> f64 {
     match rate.unit() {
         Unit::Records => (rate.amount as f64 * 1e9 / rate.period_ns as f64).min(FASTEST),

@@ -1,49 +1,62 @@
-//! Rate limiters on virtual time, for the simulation. Times are in seconds.
+//! Simulated servers with rate limits, on virtual time. All times are in seconds.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::time::Duration;
+
+use super::Reply;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Limiter {
-    /// Holds so many seconds' worth of tokens, and at least one.
+    /// A token bucket that holds this many seconds' worth of tokens, and at least one token.
     Bucket(f64),
+    /// A fixed window of this many seconds.
     Fixed(f64),
+    /// A sliding window of this many seconds.
     Sliding(f64),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Trouble {
     None,
-    /// The limit is a quarter in the middle third of the run.
+    /// The limit falls to a quarter for the middle third of the run.
     Quarter,
-    /// Everything is refused for 30 s, from about a quarter of the way in.
+    /// Every request is refused for 30 s, starting about a quarter of the way into the run.
     Outage,
-    /// This share of all requests is refused, whatever the rate.
+    /// This share of all requests is answered with 429, whatever the rate.
     Flaky(f64),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
     pub limiter: Limiter,
-    /// Requests a second.
+    /// The server's limit, in requests per second.
     pub limit: f64,
-    /// How long a try takes if it is accepted, and if it is refused.
+    /// The seconds that a try takes if the server accepts it.
     pub latency: f64,
+    /// The seconds that a try takes if the server refuses it.
     pub refusal_latency: f64,
     pub trouble: Trouble,
     pub retry_after: bool,
+    /// Whether requests over the limit are answered with 503, and not 429.
+    pub limits_with_503: bool,
+    /// The share of all requests that are answered with 503, whatever the rate.
+    pub random_503s: f64,
 }
 
 pub struct Server {
     scenario: Scenario,
-    /// When the limit is lowered, and to what share.
+    /// The period in which the limit is lowered, and the share of the limit that then remains.
     lowered: (Range<f64>, f64),
-    /// How far into a fixed window the run starts. Others have used that share of it.
+    /// The seconds of the first fixed window that have passed when the run starts. Other clients
+    /// have used that share of the window's requests.
     phase: f64,
     tokens: f64,
     last_request: f64,
     accepted: VecDeque<f64>,
     random: fastrand::Rng,
+    /// The number of requests refused so far, apart from random 503s.
+    pub refused: u64,
 }
 
 impl Server {
@@ -64,17 +77,33 @@ impl Server {
             _ => (0.0, f64::INFINITY),
         };
         let accepted = VecDeque::new();
-        Self { scenario, lowered, phase, tokens, last_request: 0.0, accepted, random }
+        Self { scenario, lowered, phase, tokens, last_request: 0.0, accepted, random, refused: 0 }
     }
 
-    /// The limit, summed over a run of `seconds`.
+    /// Returns the number of requests that the limit allows in a run of `seconds`.
     pub fn allowed(&self, seconds: f64) -> f64 {
         let (during, share) = &self.lowered;
         self.scenario.limit * (seconds - (during.end - during.start) * (1.0 - share))
     }
 
-    /// Accepts a request, or says how long it is until one would be.
-    pub fn request(&mut self, now: f64) -> Result<(), f64> {
+    /// Answers a request that arrives at `now`.
+    pub fn reply(&mut self, now: f64) -> Reply {
+        let Scenario { retry_after, limits_with_503, random_503s, .. } = self.scenario;
+        if random_503s > 0.0 && self.random.f64() < random_503s {
+            return Reply::Unavailable { retry_after: None };
+        }
+        let Err(wait) = self.admit(now) else { return Reply::Success };
+        self.refused += 1;
+        let retry_after = retry_after.then(|| Duration::from_secs(wait.ceil() as u64));
+        if limits_with_503 {
+            Reply::Unavailable { retry_after }
+        } else {
+            Reply::Refusal { retry_after }
+        }
+    }
+
+    /// Counts a request against the limit, or returns how long it is until one would fit.
+    fn admit(&mut self, now: f64) -> Result<(), f64> {
         let (during, share) = &self.lowered;
         let limit = self.scenario.limit * if during.contains(&now) { *share } else { 1.0 };
         if limit == 0.0 {

@@ -1,5 +1,5 @@
-//! Drives the real controller and pacer against a simulated server, with endless input.
-//! `cargo test simulation -- --nocapture` prints the table of docs/benchmarks.md.
+//! Runs the real controller and pacer against a simulated server, with endless input. `cargo test
+//! simulation -- --nocapture --test-threads=1` prints the results as tables.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -11,9 +11,9 @@ use crate::pace::{Demand, Pacer, Rate, Schedule, Time, Unit};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Score {
-    /// Requests accepted, in percent of what the limit allows.
+    /// The requests accepted, as a percentage of those that the limit allows.
     pub goodput: f64,
-    /// In percent of all requests.
+    /// The requests refused, apart from random 503s, as a percentage of all requests.
     pub refused: f64,
 }
 
@@ -23,18 +23,18 @@ enum Step {
     Answered(Reply),
 }
 
-/// One run of `seconds`, with RATE at `excess` times the limit.
+/// Simulates one run of `seconds`, with RATE at `excess` times the server's limit.
 pub fn run(scenario: Scenario, excess: f64, seconds: f64, seed: u64) -> Score {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut server = Server::new(scenario, seconds, random.fork());
     let ceiling = scenario.limit * excess;
     let rate = Rate::new(Unit::Records, (ceiling * 1e3) as u128, 1_000_000_000_000).unwrap();
     let (pacer, mut schedule) = (Pacer::new(rate, 1), Schedule::UNUSED);
-    // As a user would choose -j: 16, or three times what the limit needs.
+    // A user would choose `-j16`, or three times the slots that the limit needs if that is more.
     let slots = (3.0 * scenario.limit * scenario.latency).max(16.0) as usize;
     let mut controller = Controller::new(Time(0));
     let mut running = BinaryHeap::new();
-    let (mut now, mut accepted, mut refused) = (Time(0), 0.0, 0.0);
+    let (mut now, mut accepted, mut requests) = (Time(0), 0.0, 0.0);
     while now < Time(0) + Duration::from_secs_f64(seconds) {
         let ready = controller.deadline().max(now);
         let turn = pacer.deadline(schedule, Demand::single(1, ready), ready).max(ready);
@@ -52,15 +52,9 @@ pub fn run(scenario: Scenario, excess: f64, seconds: f64, seed: u64) -> Score {
         now = time;
         match step {
             Step::Arrives => {
-                let reply = match server.request(now.since(Time(0)).as_secs_f64()) {
-                    Ok(()) => Reply::Success,
-                    Err(wait) => Reply::Refusal {
-                        retry_after: scenario
-                            .retry_after
-                            .then(|| Duration::from_secs(wait.ceil() as u64)),
-                    },
-                };
-                *(if reply == Reply::Success { &mut accepted } else { &mut refused }) += 1.0;
+                let reply = server.reply(now.since(Time(0)).as_secs_f64());
+                requests += 1.0;
+                accepted += f64::from(reply == Reply::Success);
                 let latency = if reply == Reply::Success {
                     scenario.latency
                 } else {
@@ -77,31 +71,34 @@ pub fn run(scenario: Scenario, excess: f64, seconds: f64, seed: u64) -> Score {
     }
     Score {
         goodput: (100.0 * accepted / server.allowed(seconds)).min(100.0),
-        refused: 100.0 * refused / (accepted + refused),
+        refused: 100.0 * server.refused as f64 / requests,
     }
 }
 
-/// The least goodput and the most refusals of a run of ten minutes.
+/// The lowest goodput and the highest share of refusals that a run of ten minutes may have.
 const STRICT: Score = Score { goodput: 90.0, refused: 3.0 };
 const LENIENT: Score = Score { goodput: 80.0, refused: 5.0 };
 const SEEDS: u64 = 5;
 
+const BUCKET: Scenario = Scenario {
+    limiter: Limiter::Bucket(1.0),
+    limit: 20.0,
+    latency: 0.05,
+    refusal_latency: 0.05,
+    trouble: Trouble::None,
+    retry_after: false,
+    limits_with_503: false,
+    random_503s: 0.0,
+};
+
 fn servers() -> [(&'static str, Scenario, Score); 15] {
-    let bucket = Scenario {
-        limiter: Limiter::Bucket(1.0),
-        limit: 20.0,
-        latency: 0.05,
-        refusal_latency: 0.05,
-        trouble: Trouble::None,
-        retry_after: false,
-    };
-    let with = |limiter| Scenario { limiter, ..bucket };
-    let troubled = |trouble| Scenario { trouble, ..bucket };
-    let slow = Scenario { latency: 2.0, ..bucket };
+    let with = |limiter| Scenario { limiter, ..BUCKET };
+    let troubled = |trouble| Scenario { trouble, ..BUCKET };
+    let slow = Scenario { latency: 2.0, ..BUCKET };
     [
-        ("bucket, 2/s", Scenario { limit: 2.0, ..bucket }, STRICT),
-        ("bucket, 20/s", bucket, STRICT),
-        ("bucket, 200/s", Scenario { limit: 200.0, ..bucket }, STRICT),
+        ("bucket, 2/s", Scenario { limit: 2.0, ..BUCKET }, STRICT),
+        ("bucket, 20/s", BUCKET, STRICT),
+        ("bucket, 200/s", Scenario { limit: 200.0, ..BUCKET }, STRICT),
         ("20 per fixed 1 s", with(Limiter::Fixed(1.0)), STRICT),
         ("1,200 per fixed 60 s", with(Limiter::Fixed(60.0)), STRICT),
         ("20 per sliding 1 s", with(Limiter::Sliding(1.0)), LENIENT),
@@ -117,7 +114,7 @@ fn servers() -> [(&'static str, Scenario, Score); 15] {
     ]
 }
 
-/// The mean of several runs, and the worst of each figure.
+/// Simulates several seeds, and returns the mean score and the worst value of each figure.
 fn mean_and_worst(scenario: Scenario, excess: f64, seconds: f64) -> (Score, Score) {
     let (mut mean, mut worst) = (Score::default(), Score { goodput: 100.0, refused: 0.0 });
     for score in (0..SEEDS).map(|seed| run(scenario, excess, seconds, seed)) {
@@ -156,4 +153,28 @@ fn every_run_of_ten_minutes_meets_its_target() {
         }
     }
     assert!(misses.is_empty(), "{misses:#?}");
+}
+
+#[test]
+fn random_503s_cost_little_and_a_limit_is_still_found() {
+    // The bucket never runs out, so RATE is the only limit.
+    let unlimited = Scenario { limiter: Limiter::Bucket(1e6), ..BUCKET };
+    let noisy = |random_503s, scenario| Scenario { random_503s, ..scenario };
+    let nginx = Scenario { limiter: Limiter::Bucket(0.3), limits_with_503: true, ..BUCKET };
+    let falling = Scenario { limit: 16.0, trouble: Trouble::Quarter, ..BUCKET };
+    println!("| Server | Seconds | Goodput % | Refused % |\n|---|---|---|---|");
+    for (name, scenario, excess, seconds, least_goodput, most_refused) in [
+        ("no limit, 3% 503s", noisy(0.03, unlimited), 1.0, 60.0, 85.0, 0.0),
+        ("no limit, 3% 503s", noisy(0.03, unlimited), 1.0, 600.0, 85.0, 0.0),
+        ("no limit, 8% 503s", noisy(0.08, unlimited), 1.0, 60.0, 70.0, 0.0),
+        ("no limit, 8% 503s", noisy(0.08, unlimited), 1.0, 600.0, 70.0, 0.0),
+        ("limit with 503s", nginx, 5.0, 60.0, 95.0, 5.0),
+        ("limit with 503s", nginx, 5.0, 600.0, 95.0, 5.0),
+        ("limit with 429s, 3% 503s", noisy(0.03, BUCKET), 5.0, 60.0, 85.0, 3.0),
+        ("16/s, 4/s for the middle third", falling, 3.0, 60.0, 80.0, 5.0),
+    ] {
+        let (mean, _) = mean_and_worst(scenario, excess, seconds);
+        println!("| {name} | {seconds} | {:.0} | {:.1} |", mean.goodput, mean.refused);
+        assert!(mean.goodput >= least_goodput && mean.refused <= most_refused, "{name}: {mean:?}");
+    }
 }

@@ -17,7 +17,7 @@ fn refused_with(reply: Reply) -> Controller {
     controller
 }
 
-/// Makes the next try as soon as it may start, and returns that time.
+/// Starts the next try as soon as it is allowed, ends it with `reply`, and returns its start time.
 fn next_try(controller: &mut Controller, reply: Reply) -> Time {
     let started = controller.deadline();
     controller.charge(started);
@@ -95,4 +95,34 @@ fn two_refusals_at_the_very_start_do_not_keep_the_rate_low() {
     }
     while next_try(&mut controller, Reply::Success) < ms(20_000) {}
     assert_eq!(controller.rate(per_second(100)), None);
+}
+
+#[test]
+fn a_single_503_delays_only_by_its_retry_after_but_a_bunch_starts_a_pause() {
+    let mut controller = refused_with(Reply::Unavailable { retry_after: Some(SECOND) });
+    assert_eq!((controller.deadline(), controller.is_paused()), (ms(1_010), false));
+    for _ in 0..3 {
+        next_try(&mut controller, Reply::Unavailable { retry_after: None });
+    }
+    assert!(controller.is_paused());
+}
+
+#[test]
+fn a_hold_delays_the_next_try_but_does_not_lower_the_rate() {
+    let rate_found = |hold: Duration| {
+        let mut controller = Controller::new(ms(0));
+        let mut started = ms(0);
+        for number in 0..100 {
+            if number == 50 {
+                controller.hold(started + hold);
+                started = controller.deadline();
+            }
+            controller.charge(started);
+            record(&mut controller, if number < 99 { Reply::Success } else { REFUSAL }, started);
+            started = started + Duration::from_millis(100);
+        }
+        next_try(&mut controller, Reply::Success);
+        controller.rate
+    };
+    assert_eq!(rate_found(SECOND * 8), rate_found(Duration::ZERO));
 }
