@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_leaky_global_optspecs
-    string join \n generate= b/burst= quota= name= D/delimiter= 0/null chunk= lines F/field-separator= csv header json c/capacity= overflow= d/drop dropped= drain= max-memory= hold write-ahead key-field= key-regex= total= pass= record-start= mark= j/jobs= n/batch= jobs-per-key= I/replace= k/keep-order tag= line-buffer stdin timeout= retries= retry-delay= no-retry= adapt refused= halt-after= done= joblog= trusted replay= time-field= dry-run t/timestamp= stats= p/progress s/size= q/quiet h/help V/version
+    string join \n generate= b/burst= quota= name= D/delimiter= 0/null chunk= lines F/field-separator= csv header json c/capacity= overflow= d/drop dropped= drain= max-wait= max-memory= hold write-ahead key-field= key-regex= total= pass= record-start= mark= j/jobs= n/batch= jobs-per-key= I/replace= k/keep-order tag= line-buffer stdin timeout= retries= retry-delay= no-retry= adapt refused= halt-after= done= joblog= trusted replay= time-field= dry-run t/timestamp= stats= p/progress s/size= q/quiet h/help V/version
 end
 
 function __fish_leaky_needs_command
@@ -41,6 +41,7 @@ drop-oldest\t''
 fail\t''"
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l dropped -d 'Append records that were read and not sent' -r -F
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l drain -d 'At SIGTERM, go on for this long to send the rest' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l max-wait -d 'Stop if the next turn is further away than this' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l max-memory -d 'Bound on all that is held' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-field -d 'A bucket for each value of FIELD: 3, city, .user.id' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-regex -d 'A bucket for each match of RE' -r

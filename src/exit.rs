@@ -11,6 +11,9 @@ pub enum Exit {
     Usage,
     /// The bucket overflowed under `--overflow fail`, or a turn was beyond `--timeout`.
     OverLimit,
+    /// The next turn was further away than `--max-wait`. This is a planned stop, so `--quiet`
+    /// hides its messages.
+    WaitTooLong,
     JobsFailed,
     CannotRun,
     NotFound,
@@ -40,7 +43,7 @@ impl Exit {
             Self::BrokenPipe if self.is_quiet() => sys::end_by(Signal::PIPE),
             Self::Failure | Self::BrokenPipe => 1,
             Self::Usage => 2,
-            Self::OverLimit => 3,
+            Self::OverLimit | Self::WaitTooLong => 3,
             Self::JobsFailed => 123,
             Self::CannotRun => 126,
             Self::NotFound => 127,

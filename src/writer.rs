@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::bucket::{Bucket, CONSUMER_GRACE, Contents, Next, Portion, Turn};
+use crate::exit::Exit;
 use crate::input::{Segment, Size};
-use crate::pace::{Lateness, Time};
+use crate::pace::{Lateness, MaxWait, Obstacle, Time};
 use crate::report::{Direction, Tally, WaitNotices};
 use crate::sys;
 
@@ -21,6 +22,16 @@ pub trait Outlet: Send {
     /// Returns whether the run has to go on even if the bucket is empty.
     fn poll(&mut self, _now: Time) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Whether any job is running. `--max-wait` does not stop the run while one is.
+    fn has_running_jobs(&self) -> bool {
+        false
+    }
+
+    /// Returns the time at which the earliest retry delay ends, if a job is waiting for one.
+    fn next_retry(&self) -> Option<Time> {
+        None
     }
 
     /// Asked only while the bucket has records.
@@ -68,6 +79,7 @@ pub struct Writer {
     bucket: Arc<Bucket>,
     tally: Arc<Tally>,
     notices: WaitNotices,
+    max_wait: Option<MaxWait>,
     /// Whether a record is due and the outlet is not ready for it.
     is_held: bool,
     /// Of the turn under way.
@@ -99,7 +111,19 @@ impl Departure {
 
 impl Writer {
     pub fn new(bucket: Arc<Bucket>, tally: Arc<Tally>, notices: WaitNotices) -> Self {
-        Self { bucket, tally, notices, is_held: false, departure: Departure::default() }
+        Self {
+            bucket,
+            tally,
+            notices,
+            max_wait: None,
+            is_held: false,
+            departure: Departure::default(),
+        }
+    }
+
+    /// Makes the writer stop the run instead of waiting longer than `longest` for a turn.
+    pub fn with_max_wait(self, longest: Option<Duration>) -> Self {
+        Self { max_wait: longest.map(MaxWait::new), ..self }
     }
 
     /// Sends until the input has ended, the bucket is stopped, or something fails.
@@ -126,13 +150,14 @@ impl Writer {
         let is_busy = outlet.poll(now)?;
         match self.bucket.contents()? {
             Contents::Records => {}
-            Contents::Ended if is_busy => return Ok(Task::Wait(None)),
-            Contents::Nothing => return Ok(Task::Wait(None)),
+            Contents::Ended if is_busy => return self.wait(outlet, None, None, now),
+            Contents::Nothing => return self.wait(outlet, None, None, now),
             Contents::Ended | Contents::Stopped => return Ok(Task::End),
         }
         let portion = match outlet.readiness(now)? {
             Readiness::Ready(portion) => portion,
             Readiness::Later(until) => {
+                self.end_wait();
                 let due = self.bucket.note_outlet_not_ready()?;
                 if !self.is_held && due.is_some() {
                     self.is_held = true;
@@ -149,16 +174,70 @@ impl Writer {
         self.end_hold();
         match self.bucket.take(portion, &|record| outlet.accepts(record))? {
             Next::Send(turn) => {
+                self.end_wait();
                 self.departure = Departure::of(&turn);
                 Ok(Task::Send(turn))
             }
             Next::Wait { until, obstacle } => {
-                if let Some(obstacle) = obstacle {
-                    self.notices.note(obstacle, now);
-                }
                 self.tally.update(|counts| counts.obstacle = obstacle);
-                Ok(Task::Wait(until))
+                self.wait(outlet, until, obstacle, now)
             }
+        }
+    }
+
+    /// Returns the task of waiting for the bucket's next turn, which is at `until`, or is `None`
+    /// if no record in the bucket is waiting for one. Fails if the wait exceeds `--max-wait`.
+    fn wait(
+        &mut self,
+        outlet: &mut dyn Outlet,
+        until: Option<Time>,
+        obstacle: Option<Obstacle>,
+        now: Time,
+    ) -> Result<Task> {
+        if let Some((stop_at, next_turn)) = self.check_max_wait(outlet, until, obstacle, now) {
+            if now < stop_at {
+                return Ok(Task::Wait(Some(stop_at)));
+            }
+            self.bucket.stop();
+            outlet.end()?;
+            let message = self.notices.explain_stop(obstacle, next_turn, now);
+            return Err(Exit::WaitTooLong.because(message));
+        }
+        if let Some(obstacle) = obstacle {
+            self.notices.note(obstacle, now);
+        }
+        Ok(Task::Wait(until))
+    }
+
+    /// If the next turn is beyond `--max-wait`, returns when to stop, and the time of that turn.
+    fn check_max_wait(
+        &mut self,
+        outlet: &dyn Outlet,
+        until: Option<Time>,
+        obstacle: Option<Obstacle>,
+        now: Time,
+    ) -> Option<(Time, Time)> {
+        let max_wait = self.max_wait.as_mut()?;
+        let next_in_bucket = match until {
+            // A named bucket gives no time until it has a lease. The obstacle then tells the
+            // earliest time for a turn. With no obstacle, the lease may come at any moment.
+            Some(Time::NEVER) => Some(obstacle.map_or(now, Obstacle::until)),
+            until => until,
+        };
+        match Time::sooner(next_in_bucket, outlet.next_retry()) {
+            Some(next_turn) if !outlet.has_running_jobs() => {
+                Some((max_wait.stop_time(next_turn, now)?, next_turn))
+            }
+            _ => {
+                max_wait.reset();
+                None
+            }
+        }
+    }
+
+    fn end_wait(&mut self) {
+        if let Some(max_wait) = &mut self.max_wait {
+            max_wait.reset();
         }
     }
 

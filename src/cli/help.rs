@@ -46,7 +46,7 @@ Exit status:
   0     All input was dealt with, also if some was dropped as asked
   1     A read, a write or a named bucket failed
   2     Bad usage
-  3     Overflow with --overflow fail, or no turn within --timeout
+  3     Overflow with --overflow fail, or no turn within --max-wait or --timeout
   123   A job failed, or the server refused everything for an hour
   126   COMMAND cannot be run
   127   COMMAND was not found"#;

@@ -127,6 +127,14 @@ pub struct BucketArgs {
     #[arg(long, value_name = "DURATION", value_parser = units::duration, hide_short_help = true)]
     pub drain: Option<Duration>,
 
+    /// Stop if the next turn is further away than this
+    ///
+    /// When a record is waiting, no job is running and the next turn is more than DURATION away,
+    /// leaky reports what is unsent, saves it to --dropped and exits 3. The cause may be a quota,
+    /// a pause, a refusal, a retry delay or the rate. With -q, the stop prints nothing.
+    #[arg(long, value_name = "DURATION", value_parser = units::duration, hide_short_help = true)]
+    pub max_wait: Option<Duration>,
+
     /// Bound on all that is held
     ///
     /// At this bound the bucket counts as full. A single record that is larger is an error.

@@ -130,6 +130,7 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
             quiet: args.reports.quiet,
         },
         drain: args.bucket.drain,
+        max_wait: args.bucket.max_wait,
         is_dry_run,
     })
 }

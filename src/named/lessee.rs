@@ -389,20 +389,24 @@ impl Limit for Lessee {
     }
 
     fn obstacle(&self, costs: &Costs, now: Time) -> Option<Obstacle> {
-        if self.seen.orders.pause.is_some() {
-            return Some(Obstacle::Paused);
+        if let Some(until) = self.seen.orders.pause {
+            return Some(Obstacle::Paused { until: self.ours(until) });
         }
         let room_at = |(&quota, cost): (&Quota, Cost)| quota.deadline(self.seen.usage(quota), cost);
         // Until the store has said so, it may only be our own lease that is in the way.
-        if (self.has_given_up || self.was_told_to_wait(now))
-            && self.leases.held.is_empty()
+        let is_queued =
+            (self.has_given_up || self.was_told_to_wait(now)) && self.leases.held.is_empty();
+        if is_queued
             && let Some((until, index)) =
                 self.quotas.iter().zip(costs.0).map(room_at).zip(0..).max()
             && self.ours(until) > now
         {
             return Some(Obstacle::Quota { index, until: self.ours(until) });
         }
-        let mut until = self.adapter.as_ref()?.next_probe()?;
+        let Some(mut until) = self.adapter.as_ref().and_then(Adapter::next_probe) else {
+            let until = self.free_at().max(self.refused_until());
+            return is_queued.then_some(Obstacle::Booked { until });
+        };
         if self.seen.adapted.refusal.is_some_and(|refusal| !refusal.has_probe) {
             until = until.max(self.refused_until());
         }

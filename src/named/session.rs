@@ -265,7 +265,7 @@ impl Session {
 fn why_no_turn(lessee: &Lessee, costs: &Costs, now: Time) -> String {
     let free_at = lessee.free_at();
     let (cause, until) = match lessee.obstacle(costs, now) {
-        Some(Obstacle::Paused) => ("it is paused".into(), free_at),
+        Some(Obstacle::Paused { .. }) => ("it is paused".into(), free_at),
         Some(Obstacle::Quota { index, until }) if until > free_at => {
             (format!("the quota {} is used up", spell_quota(lessee.quotas()[index])), until)
         }

@@ -16,15 +16,29 @@ pub struct Grant {
     pub quotas: Costs,
 }
 
-/// A reason, other than the rate, why the next record cannot leave.
+/// A reason, other than this run's own rate, why the next record cannot leave.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Obstacle {
-    /// `leaky ctl pause` has paused the named bucket.
-    Paused,
+    /// `leaky ctl pause` has paused the named bucket up to the time `until`, which may be `NEVER`.
+    Paused { until: Time },
+    /// The named bucket has no free turn before the time `until`.
+    Booked { until: Time },
     /// The `--quota` with this `index` has too little room for the record before the time `until`.
     Quota { index: usize, until: Time },
     /// Under `--adapt`, the server has refused a try, so no job starts before the time `until`.
     Refused { until: Time },
+}
+
+impl Obstacle {
+    /// Returns the earliest time at which the obstacle can end.
+    pub fn until(self) -> Time {
+        match self {
+            Self::Paused { until }
+            | Self::Booked { until }
+            | Self::Quota { until, .. }
+            | Self::Refused { until } => until,
+        }
+    }
 }
 
 /// The overall limit, which is either private to this run or shared through a named bucket.

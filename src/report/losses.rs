@@ -69,8 +69,10 @@ impl Losses {
 
     /// Stops saving to the `--dropped` file, and wakes the main thread to report `cause`.
     pub fn give_up(&self, cause: &str) {
-        self.failure.get_or_init(|| format!("{}: {cause}", cannot_write(&self.file_name)));
-        self.waker.wake();
+        if self.are_saved() {
+            self.failure.get_or_init(|| format!("{}: {cause}", cannot_write(&self.file_name)));
+            self.waker.wake();
+        }
     }
 
     /// Appends dropped records to the `--dropped` file. This blocks while the file is a full pipe.

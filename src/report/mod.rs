@@ -72,6 +72,8 @@ pub struct Reporter {
     drop_notices: DropNotices,
     drops_reported: u64,
     has_reported_saving_failure: bool,
+    /// Whether `--max-wait` has stopped the run, so that the user expects unsent records.
+    is_stop_planned: bool,
 }
 
 impl Reporter {
@@ -97,6 +99,7 @@ impl Reporter {
             drop_notices: DropNotices::new(),
             drops_reported: 0,
             has_reported_saving_failure: false,
+            is_stop_planned: false,
         }
     }
 
@@ -130,6 +133,12 @@ impl Reporter {
         self.stderr.send(move |console| console.failure(&error));
     }
 
+    /// Reports why `--max-wait` is stopping the run.
+    pub fn planned_stop(&mut self, reason: String) {
+        self.is_stop_planned = true;
+        self.notice(reason);
+    }
+
     pub fn stats_so_far(&mut self) {
         self.print_stats(self.stats.unwrap_or(StatsFormat::Text), &self.tally.counts());
     }
@@ -154,9 +163,10 @@ impl Reporter {
         };
         let unread = if counts.has_unread_input { "; more input was not read" } else { "" };
         match lost {
-            // Nobody asked for this loss, so even --quiet does not hide it.
             Some(lost) if counts.unsent() > 0 => {
-                self.error(format!("{lost}{saved}{fragment}{unread}"));
+                let message = format!("{lost}{saved}{fragment}{unread}");
+                // `--quiet` hides a loss only if the user asked for it.
+                if self.is_stop_planned { self.notice(message) } else { self.error(message) }
             }
             Some(nothing_lost) => self.notice(nothing_lost + unread),
             None => {}

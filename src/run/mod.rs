@@ -38,6 +38,7 @@ pub struct Settings {
     pub reports: ReportSettings,
     /// How long to go on after a SIGTERM.
     pub drain: Option<Duration>,
+    pub max_wait: Option<Duration>,
     pub is_dry_run: bool,
 }
 
@@ -56,8 +57,16 @@ pub struct ReportSettings {
 }
 
 pub fn throttle(settings: Settings) -> Result<Exit> {
-    let Settings { input, bucket: mut rules, name, destination, mut reports, drain, is_dry_run } =
-        settings;
+    let Settings {
+        input,
+        bucket: mut rules,
+        name,
+        destination,
+        mut reports,
+        drain,
+        max_wait,
+        is_dry_run,
+    } = settings;
     let mut files = Files::inspect(&input.sources)?;
     rules.input_is_complete = files.input_length().is_some() && !rules.is_replay;
     let (screen, progress) = progress(&mut reports, &input, &files).unzip();
@@ -94,7 +103,7 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
     );
     let supervisor = Supervisor::new(signals, reporter);
     let run = Run { input, rules, inlet, bucket, console, tally, losses, stamper, supervisor };
-    let (supervisor, parts) = run.start(engine)?;
+    let (supervisor, parts) = run.start(engine, max_wait)?;
     let exit = supervisor.oversee(&parts, drain);
     // Freeing millions of keys one by one would only delay the end.
     std::mem::forget(parts);

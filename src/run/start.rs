@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -84,7 +85,7 @@ impl Engine {
 
 impl Run {
     /// Starts the threads.
-    pub fn start(self, engine: Engine) -> Result<(Supervisor, Parts)> {
+    pub fn start(self, engine: Engine, max_wait: Option<Duration>) -> Result<(Supervisor, Parts)> {
         let Self { input, rules, inlet, bucket, console, tally, losses, stamper, supervisor } =
             self;
         let (framing, messenger) = (input.framing, supervisor.messenger());
@@ -97,7 +98,8 @@ impl Run {
                 labels,
             )
         };
-        let writer = Writer::new(bucket.clone(), tally.clone(), wait_notices());
+        let writer =
+            Writer::new(bucket.clone(), tally.clone(), wait_notices()).with_max_wait(max_wait);
         let reader_with = |filter: Option<Box<dyn Filter>>| {
             let (replay, key_rule) = (input.replay.clone(), input.key_rule.clone());
             let parser = Parser::new(input, &console);

@@ -16,6 +16,7 @@ mod keys;
 #[path = "../support/limiter.rs"]
 mod limiter;
 mod logs;
+mod max_wait;
 mod named;
 mod nginx;
 mod overflow;

@@ -124,7 +124,8 @@ fn obstacle(counts: &Counts, now: Time) -> Option<String> {
         (left > NOTABLE_WAIT).then(|| format!("{what}, next in {:#}", HumanDuration(left)))
     };
     match counts.obstacle? {
-        Obstacle::Paused => Some("paused".into()),
+        Obstacle::Paused { .. } => Some("paused".into()),
+        Obstacle::Booked { .. } => None,
         Obstacle::Quota { until, .. } => wait("quota used up", until),
         Obstacle::Refused { until } => wait("refused", until),
     }
@@ -164,7 +165,7 @@ mod tests {
         let until = Time(0) + Duration::from_secs(34);
         for (counts, reason) in [
             (Counts { held_since: Some(Time(0)), ..counts }, "slots full"),
-            (Counts { obstacle: Some(Obstacle::Paused), ..counts }, "paused"),
+            (Counts { obstacle: Some(Obstacle::Paused { until }), ..counts }, "paused"),
             (
                 Counts { obstacle: Some(Obstacle::Quota { index: 0, until }), ..counts },
                 "next in 30s",

@@ -125,6 +125,9 @@ impl Supervisor {
         }
         while let Ok((event, error)) = self.messages.try_recv() {
             match (event, error) {
+                (Event::WriterEnded(Exit::WaitTooLong), Some(reason)) => {
+                    self.reporter.planned_stop(reason.to_string())
+                }
                 (Event::WriterEnded(_), Some(error)) => self.report_writer(error),
                 (_, Some(error)) => self.reporter.failure(error),
                 (_, None) => {}

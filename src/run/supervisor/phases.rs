@@ -313,7 +313,12 @@ impl Shutdown {
     }
 }
 
-/// The first failure in `ends`, or else `Success`. `None` if none has ended.
+/// Returns the first failure in `ends`. If there is none, a stop by `--max-wait` outranks `Success`.
+/// Returns `None` if no part has ended.
 fn first_failure<const N: usize>(ends: [Option<Exit>; N]) -> Option<Exit> {
-    ends.into_iter().flatten().min_by_key(|&exit| exit == Exit::Success)
+    ends.into_iter().flatten().min_by_key(|exit| match exit {
+        Exit::Success => 2,
+        Exit::WaitTooLong => 1,
+        _ => 0,
+    })
 }

@@ -102,6 +102,7 @@ fn the_gravest_cause_sets_the_exit_status() {
     let (failed, overflowed) = (Snapshot { has_failed_jobs: true, ..JOBS }, Exit::OverLimit);
     for (reader, writer, exit) in [
         (Exit::Success, Exit::Success, Exit::JobsFailed),
+        (Exit::Success, Exit::WaitTooLong, Exit::JobsFailed),
         (overflowed, Exit::Success, overflowed),
         (overflowed, Exit::Failure, Exit::Failure),
     ] {

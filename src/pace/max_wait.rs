@@ -1,0 +1,61 @@
+//! `--max-wait`: decides when the next turn is too far away for the run to wait for it.
+//!
+//! A *wait* begins when a record is waiting for a turn and no job is running, and ends at the next
+//! turn. Its length is measured from its beginning, so a turn that keeps being postponed, as by
+//! other runs on a named bucket, cannot extend the wait for ever.
+
+use std::time::Duration;
+
+use super::Time;
+
+/// A wait must have lasted this long before it ends the run. In the meantime, the reader thread
+/// may deliver a record with another key, which can leave at once.
+const SETTLING_TIME: Duration = Duration::from_millis(100);
+
+pub struct MaxWait {
+    longest: Duration,
+    /// When the current wait began, or `None` if there is no wait.
+    waiting_since: Option<Time>,
+}
+
+impl MaxWait {
+    pub fn new(longest: Duration) -> Self {
+        Self { longest, waiting_since: None }
+    }
+
+    /// Records that a record is waiting at `now`, and cannot have a turn before `next_turn`.
+    /// Returns the time at which to stop the run, or `None` if the wait is short enough.
+    pub fn stop_time(&mut self, next_turn: Time, now: Time) -> Option<Time> {
+        let since = *self.waiting_since.get_or_insert(now);
+        let is_too_long = next_turn > now && next_turn.since(since) > self.longest;
+        is_too_long.then(|| since + SETTLING_TIME.min(self.longest))
+    }
+
+    /// Ends the current wait, because a turn was taken, a job is running, or no record is waiting.
+    pub fn reset(&mut self) {
+        self.waiting_since = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pace::tests::ms;
+
+    #[test]
+    fn a_wait_is_measured_from_its_beginning() {
+        let mut max_wait = MaxWait::new(Duration::from_secs(1));
+        assert_eq!(max_wait.stop_time(ms(1000), ms(0)), None);
+        assert_eq!(max_wait.stop_time(ms(1001), ms(900)), Some(ms(100)));
+        max_wait.reset();
+        assert_eq!(max_wait.stop_time(ms(1900), ms(900)), None);
+    }
+
+    #[test]
+    fn a_turn_that_is_due_is_never_too_late() {
+        let mut max_wait = MaxWait::new(Duration::ZERO);
+        assert_eq!(max_wait.stop_time(ms(0), ms(0)), None);
+        assert_eq!(max_wait.stop_time(ms(5), ms(5)), None);
+        assert_eq!(max_wait.stop_time(ms(6), ms(5)), Some(ms(0)));
+    }
+}
