@@ -1,25 +1,38 @@
-//! Users' text, made safe to show in a message.
+//! Quoting of records, file names and other text from the user, for messages and for shells.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-/// Enough of a record or a name to recognise it by.
+/// The number of bytes of a record or name that a message shows before it cuts the text short.
 const LONGEST_QUOTE: usize = 300;
 
-/// Whether `character` can neither end a string nor start a command, and so needs no quoting.
+/// The reserved words of POSIX shells and their common extensions, separated by spaces.
+const SHELL_KEYWORDS: &str = "case coproc do done elif else esac fi for function if in namespace \
+    select then time until while";
+
+/// Returns whether `character` has no special meaning to a shell or inside a quoted string, and so
+/// needs no quoting.
 pub fn is_harmless(character: char) -> bool {
     character.is_alphanumeric() || "@%+=:,./_-".contains(character)
 }
 
-/// Users' text, in a form that a terminal can only display.
+/// Returns whether a terminal displays `character`, as opposed to hiding it or acting on it.
+fn is_printable(character: char) -> bool {
+    // `str::escape_debug` escapes every unprintable character. It also escapes a combining accent
+    // at the start of a string, which the leading space prevents.
+    matches!(character, ' '..='~') || format!(" {character}").escape_debug().count() == 2
+}
+
+/// Returns `text` with control characters and invalid UTF-8 written as escape sequences, so that
+/// printing it cannot send commands to a terminal.
 pub fn escaped(text: &[u8]) -> String {
     let mut shown = String::new();
     for chunk in text.utf8_chunks() {
         for character in chunk.valid().chars() {
-            match character {
-                ' '..='~' => shown.push(character),
-                // This leaves combining accents alone, but only after a first character.
-                _ => shown.extend(format!(" {character}").escape_debug().skip(1)),
+            if is_printable(character) {
+                shown.push(character);
+            } else {
+                shown.extend(character.escape_debug());
             }
         }
         shown.extend(chunk.invalid().escape_ascii().map(char::from));
@@ -27,16 +40,58 @@ pub fn escaped(text: &[u8]) -> String {
     shown
 }
 
-/// `text` as one word for a shell, on one line, and with nothing that a terminal would act on.
+/// Returns a line that makes a POSIX shell run the program and arguments in `words`.
+pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut words: Vec<_> = words.into_iter().map(shell_word).collect();
+    // In the first position, an unquoted keyword or assignment is not the name of a program.
+    if let Some(program) = words.first_mut()
+        && program.chars().all(is_harmless)
+        && (program.contains('=') || SHELL_KEYWORDS.split(' ').any(|keyword| keyword == program))
+    {
+        *program = format!("'{program}'");
+    }
+    words.join(" ")
+}
+
+/// Quotes `text` as one word for a POSIX shell. The result is a single line of printable
+/// characters. Other bytes are produced by `printf`, because not every `sh` understands `$'...'`.
 pub fn shell_word(text: &[u8]) -> String {
     match str::from_utf8(text) {
         Ok(word) if !word.is_empty() && word.chars().all(is_harmless) => word.into(),
         Ok(word) if escaped(text) == word => format!("'{}'", word.replace('\'', r"'\''")),
-        // The quote is in hex, so that it is no end of the word even to a shell that lacks `$'`.
-        _ => format!("$'{}'", text.escape_ascii().to_string().replace(r"\'", r"\x27")),
+        _ => match text.iter().rposition(|&byte| byte != b'\n') {
+            Some(last) if last + 1 == text.len() => format!("\"$({})\"", printf_command(text)),
+            // Command substitution would remove trailing newlines. The shell sets `IFS` to a space,
+            // a tab and a newline, so `${IFS#??}` is a newline.
+            last => {
+                let (start, newlines) = text.split_at(last.map_or(0, |last| last + 1));
+                shell_word(start) + &r#""${IFS#??}""#.repeat(newlines.len())
+            }
+        },
     }
 }
 
+/// Returns a shell command that prints exactly `bytes`, which may include NUL.
+pub fn printf_command(bytes: &[u8]) -> String {
+    let octal =
+        |bytes: &[u8]| bytes.iter().map(|byte| format!(r"\0{byte:03o}")).collect::<String>();
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '\\' => text += r"\\",
+                '\n' => text += r"\n",
+                '\t' => text += r"\t",
+                _ if is_printable(character) => text.push(character),
+                _ => text += &octal(character.to_string().as_bytes()),
+            }
+        }
+        text += &octal(chunk.invalid());
+    }
+    format!("printf %b {}", shell_word(text.as_bytes()))
+}
+
+/// Returns `text` in single quotes for a message, [`escaped`] and cut to `LONGEST_QUOTE` bytes.
 pub fn quoted(text: &[u8]) -> String {
     match text.split_at_checked(LONGEST_QUOTE) {
         Some((start, rest)) if !rest.is_empty() => format!("'{}...'", escaped(start)),
@@ -44,7 +99,8 @@ pub fn quoted(text: &[u8]) -> String {
     }
 }
 
-/// Quotes a word of the command line, which may be a Redis URL in the wrong place.
+/// Like [`quoted`], for a word of the command line. Any password is masked, because the word may be
+/// a Redis URL that was given in the wrong place.
 pub fn quoted_name(name: impl AsRef<OsStr>) -> String {
     let name = name.as_ref();
     let lossy = name.to_string_lossy();
@@ -52,7 +108,8 @@ pub fn quoted_name(name: impl AsRef<OsStr>) -> String {
     quoted(if masked == lossy { name.as_bytes() } else { masked.as_bytes() })
 }
 
-/// Masks in `message` any password that `word` holds as a URL: before an `@`, or in the query.
+/// Returns `message` with the credentials of the URL `word` replaced by `***`. Credentials are the
+/// part before an `@`, and a `pass` or `password` parameter in the query.
 pub fn without_password(mut message: String, word: &OsStr) -> String {
     let word = word.to_string_lossy();
     // A password may hold any character, so the mask runs to the end of the word.

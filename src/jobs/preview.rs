@@ -12,7 +12,7 @@ use super::resume::Listed;
 use super::{Command, JobSettings, LEAST_MEMORY, SHARES};
 use crate::console::Console;
 use crate::input::{Framing, Segment};
-use crate::quote::{quoted_name, shell_word};
+use crate::quote::{printf_command, quoted_name, shell_command};
 
 pub struct ShellLines {
     command: Arc<Command>,
@@ -50,30 +50,10 @@ impl ShellLines {
         let arguments =
             filled.map_err(|cause| format!("job would fail ({cause}): {}", job.name()))?.arguments;
         let words = arguments.strip_suffix(&[0]).unwrap_or_default().split(|&byte| byte == 0);
-        let mut line = words.map(shell_word).collect::<Vec<_>>().join(" ");
+        let mut line = shell_command(words);
         if self.stdin {
-            line =
-                format!("printf %b {} | {line}", shell_word(printf_text(&job.input()).as_bytes()));
+            line = format!("{} | {line}", printf_command(&job.input()));
         }
         Ok(Segment::new((line + "\n").into(), 1, Framing::Lines, job.0.arrived))
     }
-}
-
-/// Text for printf's `%b`, which unlike an argument can stand for a NUL.
-fn printf_text(input: &[u8]) -> String {
-    let mut text = String::new();
-    for chunk in input.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '\\' => text += r"\\",
-                '\n' => text += r"\n",
-                _ if character.is_ascii_control() => text += &format!("\\0{:03o}", character as u8),
-                _ => text.push(character),
-            }
-        }
-        for byte in chunk.invalid() {
-            text += &format!("\\0{byte:03o}");
-        }
-    }
-    text
 }

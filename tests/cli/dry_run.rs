@@ -61,7 +61,7 @@ fn jobs_are_printed_and_nothing_is_changed() {
     let options = "--quota 2/min --name api --done ok --joblog log --dropped lost --dry-run -t";
     let run = sandbox.run(&format!("5/s {options} -- touch"), "a\nb\nit's\n\x1bc\n-rf\n");
     run.code(123)
-        .stdout("0.000000\ttouch a\n0.200000\ttouch 'it'\\''s'\n60.600000\ttouch $'\\x1bc'\n")
+        .stdout("0.000000\ttouch a\n0.200000\ttouch 'it'\\''s'\n60.600000\ttouch \"$(printf %b '\\0033c')\"\n")
         .stderr(contains("would fail"));
     assert_eq!(stdout(&sandbox.script("ls -A; cat ok")), "ok\nb\n");
 }
@@ -69,10 +69,25 @@ fn jobs_are_printed_and_nothing_is_changed() {
 #[test]
 fn a_shell_makes_the_same_jobs_of_what_is_printed() {
     let sandbox = Sandbox::new();
-    sandbox.write("list", "a b\0it's $HOME\0back\\n\0é*\0");
+    let printable = "a b\0it's $HOME\0back\\n\0é*\0".as_bytes();
+    let unprintable = b"a\tb\0it's\n100%\\c\0end\t\n\n\0\x1b1\xff\xc2\x9b\0";
+    sandbox.write("list", [printable, unprintable].concat());
     for command in ["-n 3 -- printf '<%s>' {}", "--stdin -- cat"] {
-        let real = stdout(&sandbox.run(&format!("unlimited -0 list {command}"), "").success());
+        let real = sandbox.run(&format!("unlimited -0 list {command}"), "").success();
+        let real = real.get_output().stdout.clone();
         sandbox.script(&format!("leaky 1/h -0 --dry-run list {command} | sh")).stdout(real);
+    }
+}
+
+#[test]
+fn a_program_that_is_named_like_shell_syntax_is_quoted() {
+    let sandbox = Sandbox::new();
+    sandbox.write("show", "#!/bin/sh\necho \"$@\"\n").script("chmod +x show").success();
+    for name in ["time", "if", "a=b"] {
+        let dry_run = format!("echo x | leaky 1/s --dry-run -- {name} -f time");
+        let script = format!("ln -s show {name}; PATH=$PWD:$PATH; {dry_run} | tee line | sh");
+        sandbox.script(&script).success().stdout("-f time x\n");
+        assert_eq!(sandbox.read("line"), format!("'{name}' -f time x\n"));
     }
 }
 
