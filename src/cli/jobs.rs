@@ -176,11 +176,17 @@ pub fn settings(
     }
     let batch = args.batch.map_or(1, NonZeroUsize::get);
     let tag = args.tag.as_ref().map(Option::as_deref);
+    let relies_on_exit_status = match (&args.done, args.retries) {
+        (Some(_), _) => Some("--done"),
+        (None, Some(1..)) => Some("--retries"),
+        _ => None,
+    };
     let options = CommandOptions {
         syntax,
         appends_record: !args.stdin,
         trusted: args.trusted,
         takes_batches: batch > 1,
+        relies_on_exit_status,
         tag,
     };
     Ok(Some(JobSettings {

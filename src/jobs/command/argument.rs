@@ -1,7 +1,11 @@
 //! One argument of a job's command: its template, the guards that apply to it, and how it is
 //! filled in with the values of a job's records.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
 use super::guards;
+use super::local_files::CurlValue;
 use super::template::{Encoding, Marker, Piece};
 use crate::input::Record;
 
@@ -15,11 +19,14 @@ pub struct Argument {
     pub code_for: Option<&'static str>,
     /// Whether a record that starts this word must not look like an option.
     pub guards_options: bool,
+    /// Set if this argument holds the value of a curl option that a record must not turn into the
+    /// name of a local file.
+    pub curl_value: Option<CurlValue>,
 }
 
 impl Argument {
     pub fn new(pieces: Vec<Piece>) -> Self {
-        Self { pieces, code_for: None, guards_options: false }
+        Self { pieces, code_for: None, guards_options: false, curl_value: None }
     }
 
     pub fn markers(&self) -> impl Iterator<Item = &Marker> {
@@ -33,12 +40,18 @@ impl Argument {
     /// Whether a batch has it once for each record. If not, each marker in it becomes a list,
     /// but for `{#}`: as in `-o page{#}`, that is the number of the first record.
     pub fn is_repeated(&self) -> bool {
-        self.markers().any(|marker| marker.encoding == Encoding::Plain && !marker.is_number())
+        self.markers().any(|marker| !marker.becomes_list() && !marker.is_number())
     }
 
+    /// Returns the argument with a harmless value, `0`, in place of each marker.
+    pub fn with_placeholders(&self) -> OsString {
+        let parts = self.pieces.iter().flat_map(|piece| piece.text().unwrap_or(b"0"));
+        OsString::from_vec(parts.copied().collect())
+    }
+
+    /// Returns the number of bytes of fixed text, without the markers.
     pub fn text_length(&self) -> usize {
-        let length = |piece: &Piece| if let Piece::Text(text) = piece { text.len() } else { 0 };
-        self.pieces.iter().map(length).sum()
+        self.pieces.iter().filter_map(Piece::text).map(<[u8]>::len).sum()
     }
 
     /// Adds one argument, and its NUL, to `line`.
@@ -60,7 +73,7 @@ impl Argument {
                 }
             };
             for (index, record) in records.clone().enumerate() {
-                if index > 0 && marker.encoding == Encoding::Plain {
+                if index > 0 && !marker.becomes_list() {
                     break;
                 } else if index > 0 {
                     line.push(b',');
@@ -82,6 +95,9 @@ impl Argument {
         }
         if self.guards_options {
             guards::check_not_option(&word[..leading], word)?;
+        }
+        if let Some(value) = self.curl_value {
+            value.check(word)?;
         }
         if word.contains(&0) {
             return Err("it has a NUL byte, which an argument cannot hold".into());

@@ -7,11 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 
 use super::argument::Argument;
+use super::script::Parameters;
 use super::template::{self, FieldSyntax, Marker, Piece, Syntax};
-use super::{program, shell};
+use super::{curl, program, shell};
 use crate::exit::Exit;
 use crate::input::Field;
-use crate::quote::{escaped, quoted_name};
+use crate::quote::{escaped, quoted_name, shell_command};
 
 pub fn refuse_field_lookalike(command: &[OsString], syntax: Syntax) -> Result<()> {
     let Syntax::Braces(FieldSyntax { json, .. }) = syntax else { return Ok(()) };
@@ -39,29 +40,60 @@ pub fn refuse_quoted_command(name: &OsStr, word: &Argument) -> Result<()> {
     Ok(())
 }
 
+/// Rejects a marker in a shell's script or in the program's name, where a record would be run as
+/// code. `arguments` are the parsed `words`.
 pub fn refuse_record_as_script(
-    command: &[OsString],
-    words: &[Argument],
+    words: &[OsString],
+    arguments: &[Argument],
     syntax: Syntax,
 ) -> Result<()> {
-    let has_marker = |&index: &usize| words.get(index).is_some_and(Argument::has_marker);
-    let Some(index) = shell::scripts(command).chain([0]).find(has_marker) else { return Ok(()) };
-    let place = command
-        .get(index)
-        .map_or("as the script".into(), |word| format!("in {}", quoted_name(word)));
-    let marker = match syntax {
-        Syntax::Only(marker) => escaped(marker),
-        Syntax::Braces(_) => "{}".into(),
-    };
-    let other_way = match words[index].markers().find_map(Marker::field) {
+    let has_marker = |&index: &usize| arguments.get(index).is_some_and(Argument::has_marker);
+    let mut code = shell::scripts(words).map(|script| script.index).chain([0]);
+    let Some(index) = code.find(has_marker) else { return Ok(()) };
+    let other_way = match arguments[index].markers().find_map(Marker::field) {
         Some(Field::Name(name)) => {
             let name = escaped(name.as_bytes());
             format!("If {{{name}}} is not a column, a blank keeps it as text: {{ {name}}}")
         }
         _ => "If the records are commands of your own, give --trusted".into(),
     };
+    let (word, marker) = (quoted_name(&words[index]), escaped(syntax.record_marker()));
     Err(Exit::Usage.because(format!(
-        "a record {place} would be run as code. Pass it as an argument: sh -c '... \"$1\"' _ {marker}\n\
-         {other_way}"
+        "a record in {word} would be run as code. Pass it as an argument: \
+         sh -c '... \"$1\"' _ {marker}\n{other_way}"
     )))
+}
+
+/// Rejects a shell command like `sh -c 'echo "$1"' {}`. The word after the script becomes `$0`, so
+/// a script that reads only from `$1` on would never see that record.
+pub fn refuse_record_as_dollar_zero(words: &[OsString], arguments: &[Argument]) -> Result<()> {
+    for script in shell::scripts(words).filter(|script| script.is_posix) {
+        let zero = script.index + 1;
+        if !arguments.get(zero).is_some_and(|it| it.markers().any(|marker| !marker.is_number())) {
+            continue;
+        }
+        let parameters = Parameters::of(words[script.index].as_bytes());
+        if !parameters.reads_zero && (parameters.highest.is_some() || parameters.reads_all) {
+            let mut corrected = words.to_vec();
+            corrected.insert(zero, "_".into());
+            let corrected = shell_command(corrected.iter().map(|word| word.as_bytes()));
+            return Err(Exit::Usage.because(format!(
+                "the record would become the script's $0, which the script does not read. Put a _ \
+                 before it:\n{corrected}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Rejects a curl without `-f`, which exits 0 on an HTTP error. `option` is the option of leaky's
+/// that relies on the exit status.
+pub fn refuse_curl_that_never_fails(words: &[OsString], option: &str) -> Result<()> {
+    if curl::lacks_fail_option(words) {
+        return Err(Exit::Usage.because(format!(
+            "without -f, curl exits 0 on an error page, so {option} would count a 404 or a 429 as \
+             a success.\nWrite curl -f, or curl --no-fail if any reply should count as a success"
+        )));
+    }
+    Ok(())
 }

@@ -1,48 +1,102 @@
-//! Reads a `curl` command, to catch the mistakes that would give a wrong result in silence.
+//! Parses curl's options, and checks that curl will report HTTP errors in a way that leaky can see.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 
-use super::wrappers::{program_name, unwrapped};
+use super::wrappers::{main_program, program_name};
 
-/// curl's short options that take a value: the rest of their word, or else the next word.
-const SHORT_WITH_VALUE: &str = "ACDEFHKPQTUXYbcdemortuwxyz";
-/// Of its long options that take one, those whose value might start with a dash.
-const LONG_WITH_VALUE: &str = "cookie data data-ascii data-binary data-raw data-urlencode \
-    dump-header form form-string header json oauth2-bearer output pass quote range referer stderr \
-    time-cond upload-file url-query user user-agent write-out";
+/// The letters of all of curl's short options that take a value.
+const SHORT_WITH_VALUE: &[u8] = b"ACDEFHKPQTUXYbcdemortuwxyz";
 
-/// If `command` is a curl whose refusals would go unseen, says why, and what to add.
-pub fn why_curl_hides_refusals(command: &[OsString]) -> Option<&'static str> {
-    let arguments = arguments_of_curl(command)?;
-    let mut fails = false;
+/// The long names of the short options that leaky looks for.
+const SHORT_NAMES: [(u8, &str); 10] = [
+    (b'D', "dump-header"),
+    (b'F', "form"),
+    (b'H', "header"),
+    (b'K', "config"),
+    (b'S', "show-error"),
+    (b'd', "data"),
+    (b'f', "fail"),
+    (b's', "silent"),
+    (b'v', "verbose"),
+    (b'w', "write-out"),
+];
+
+/// Long options that take a value, separated by spaces. The list has the options that leaky looks
+/// for, and those whose value could be mistaken for an option because it may start with a dash.
+const LONG_WITH_VALUE: &str = "config cookie data data-ascii data-binary data-raw data-urlencode \
+    dump-header form form-string header json oauth2-bearer output pass proxy proxy-header quote \
+    range referer stderr time-cond upload-file url url-query user user-agent variable write-out";
+
+/// Long options without a value, separated by spaces. `head` is listed only so that it is not
+/// taken for an abbreviation of `header`.
+const LONG_FLAGS: &str = "fail fail-with-body head no-fail no-fail-with-body no-show-error \
+    no-silent show-error silent verbose";
+
+/// One option on curl's command line. A URL counts as the option `url`.
+pub struct CurlOption<'a> {
+    /// The long name without its dashes. It is empty for an option that leaky does not know.
+    pub name: &'static str,
+    /// The option's value. It is empty for an option that takes none.
+    pub value: &'a [u8],
+    /// The index of the command's word that contains `value`.
+    pub word: usize,
+    /// The byte offset of `value` within that word.
+    pub value_start: usize,
+}
+
+/// Returns the index of `curl` in `words`, if curl is the command's main program.
+pub fn position(words: &[OsString]) -> Option<usize> {
+    main_program(words).filter(|&index| program_name(&words[index]) == "curl")
+}
+
+/// Returns the options of the command's curl. Returns `None` if the command does not run curl, or
+/// if curl reads further options from a `--config` file, which leaky does not look into.
+fn complete_options(words: &[OsString]) -> Option<Vec<CurlOption<'_>>> {
+    let options = parse_options(words, position(words)?);
+    options.iter().all(|option| option.name != "config").then_some(options)
+}
+
+/// Returns whether curl is told to exit with an error on an HTTP status of 400 or more, or `None`
+/// if no option decides that. The last such option counts.
+fn fail_setting(options: &[CurlOption]) -> Option<bool> {
+    options.iter().rev().find_map(|option| match option.name {
+        "fail" | "fail-with-body" => Some(true),
+        "no-fail" | "no-fail-with-body" => Some(false),
+        _ => None,
+    })
+}
+
+/// Returns whether the command is a curl with neither `-f` nor an explicit `--no-fail`.
+pub fn lacks_fail_option(words: &[OsString]) -> bool {
+    complete_options(words).is_some_and(|options| fail_setting(&options).is_none())
+}
+
+/// If the command is a curl whose refusals `--adapt` could not see, returns the cause and the fix.
+pub fn why_curl_hides_refusals(words: &[OsString]) -> Option<&'static str> {
+    let options = complete_options(words)?;
     let mut is_silent = false;
     let mut shows_errors = false;
     let mut shows_status = false;
     let mut is_redirected = false;
-    for (option, value) in curl_options(arguments) {
-        // Long options may be cut short.
-        let is = |whole: &str, least: &str| whole.starts_with(&option) && option.starts_with(least);
-        match option.as_str() {
-            _ if option == "-K" || is("--config", "--conf") => return None,
-            _ if is("--fail-with-body", "--fail-w") => fails = true,
-            _ if is("--show-error", "--show-e") => shows_errors = true,
-            "-f" | "--fail" => fails = true,
-            "--no-fail" | "--no-fail-with-body" => fails = false,
-            "-s" | "--silent" => is_silent = true,
-            "--no-silent" => is_silent = false,
-            "-S" => shows_errors = true,
-            "--no-show-error" => shows_errors = false,
-            "-v" | "--verbose" => shows_status = true,
-            "-D" | "--dump-header" => shows_status |= value == "/dev/stderr",
-            "-w" | "--write-out" => {
+    for option in &options {
+        let value = String::from_utf8_lossy(option.value);
+        match option.name {
+            "silent" => is_silent = true,
+            "no-silent" => is_silent = false,
+            "show-error" => shows_errors = true,
+            "no-show-error" => shows_errors = false,
+            "verbose" => shows_status = true,
+            "dump-header" => shows_status |= value == "/dev/stderr",
+            "write-out" => {
                 let to_stderr = value.split_once("%{stderr}").unwrap_or_default().1;
                 shows_status |= to_stderr.contains("_code}") || to_stderr.contains("%{errormsg}");
             }
-            "--stderr" => is_redirected = value != "/dev/stderr",
+            "stderr" => is_redirected = value != "/dev/stderr",
             _ => {}
         }
     }
-    if !fails {
+    if fail_setting(&options) != Some(true) {
         Some("without -f, curl exits 0 on a 429, and the job would count as done; add -f")
     } else if is_silent && !shows_errors && !shows_status {
         Some("with -s alone, curl does not say that a failure was a 429; add -S")
@@ -53,49 +107,65 @@ pub fn why_curl_hides_refusals(command: &[OsString]) -> Option<&'static str> {
     }
 }
 
-/// Whether `command` is a curl whose word at `index` is the value of an option.
-pub fn is_option_value(command: &[OsString], index: usize) -> bool {
-    let Some(before) = command.get(..index).and_then(arguments_of_curl) else { return false };
-    // An option that lacks its value would swallow one more.
-    let with_flag = [before, &["-f".into()]].concat();
-    curl_options(&with_flag).last().is_some_and(|(_, value)| value == "-f")
-}
-
-/// `None` if `command` is no curl.
-pub fn arguments_of_curl(command: &[OsString]) -> Option<&[OsString]> {
-    let (program, arguments) = unwrapped(command).split_first()?;
-    (program_name(program) == "curl").then_some(arguments)
-}
-
-/// Each option by itself, such as `-f` out of `-fsS`, with its value or an empty one.
-fn curl_options(arguments: &[OsString]) -> Vec<(String, String)> {
+/// Parses the arguments of the curl at `words[program]`. A group such as `-fsS` gives an entry for
+/// each letter.
+pub fn parse_options(words: &[OsString], program: usize) -> Vec<CurlOption<'_>> {
+    let bytes_of = |word: usize| words.get(word).map_or(&[][..], |word| word.as_bytes());
+    let flag = |name, word| CurlOption { name, value: &[], word, value_start: 0 };
+    let with_value = |name, word, value_start| {
+        let value = &bytes_of(word)[value_start..];
+        CurlOption { name, value, word, value_start }
+    };
     let mut options = Vec::new();
-    let mut words = arguments.iter().map(|word| word.to_string_lossy().into_owned());
-    while let Some(word) = words.next().filter(|word| word != "--") {
-        if let Some(name) = word.strip_prefix("--") {
-            if let Some((option, value)) = word.split_once('=') {
-                options.push((option.into(), value.into()));
-            } else if LONG_WITH_VALUE.split(' ').any(|known| known == name) {
-                options.push((word, words.next().unwrap_or_default()));
-            } else {
-                options.push((word, String::new()));
-            }
-        } else if let Some(letters) = word.strip_prefix('-') {
-            for (at, letter) in letters.char_indices() {
-                if !SHORT_WITH_VALUE.contains(letter) {
-                    options.push((format!("-{letter}"), String::new()));
-                    continue;
+    let mut only_urls_follow = false;
+    let mut index = program + 1;
+    while index < words.len() {
+        let word = bytes_of(index);
+        match word {
+            _ if only_urls_follow => options.push(with_value("url", index, 0)),
+            b"--" => only_urls_follow = true,
+            [b'-', b'-', long @ ..] => {
+                let equals = memchr::memchr(b'=', long);
+                let name = long_name(&long[..equals.unwrap_or(long.len())]);
+                if let Some(equals) = equals {
+                    options.push(with_value(name, index, "--=".len() + equals));
+                } else if LONG_WITH_VALUE.split(' ').any(|known| known == name) {
+                    index += 1;
+                    options.push(with_value(name, index, 0));
+                } else {
+                    options.push(flag(name, index));
                 }
-                let value = match &letters[at + 1..] {
-                    "" => words.next().unwrap_or_default(),
-                    attached => attached.into(),
-                };
-                options.push((format!("-{letter}"), value));
-                break;
             }
+            [b'-', ..] => {
+                for (at, letter) in word.iter().enumerate().skip(1) {
+                    let known = SHORT_NAMES.iter().find(|(short, _)| short == letter);
+                    let name = known.map_or("", |&(_, name)| name);
+                    if !SHORT_WITH_VALUE.contains(letter) {
+                        options.push(flag(name, index));
+                    } else if at + 1 < word.len() {
+                        options.push(with_value(name, index, at + 1));
+                        break;
+                    } else {
+                        index += 1;
+                        options.push(with_value(name, index, 0));
+                    }
+                }
+            }
+            _ => options.push(with_value("url", index, 0)),
         }
+        index += 1;
     }
     options
+}
+
+/// Returns the full name of the long option `written`, or an empty string if leaky does not know
+/// it. curl accepts an unambiguous abbreviation, and the prefix `expand-` on any name.
+fn long_name(written: &[u8]) -> &'static str {
+    let written = written.strip_prefix(b"expand-").unwrap_or(written);
+    let known = LONG_WITH_VALUE.split(' ').chain(LONG_FLAGS.split(' '));
+    let candidates = known.filter(|name| name.as_bytes().starts_with(written));
+    // If `written` is itself a full name, it is the shortest candidate.
+    candidates.min_by_key(|name| name.len()).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -118,6 +188,8 @@ mod tests {
             ("sh -c curl", None),
             ("curl -sS URL", Some("add -f")),
             ("timeout 5 /usr/bin/curl URL", Some("add -f")),
+            ("nice -n 5 curl --head URL", Some("add -f")),
+            ("curl --head --fail URL", None),
             ("curl --fail-early URL", Some("add -f")),
             ("curl -f --no-fail URL", Some("add -f")),
             ("curl -ofile -Hf:K -d -f --data-raw --fail URL", Some("add -f")),

@@ -6,16 +6,22 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::wrappers;
 
-/// A program that takes code as the value of an option.
+/// The options of a program that can take code on its command line. Short options are given as a
+/// string of their letters.
 struct Interpreter {
+    /// The names that the program is installed under. Messages use the first.
     names: &'static [&'static str],
     /// The short options whose value is code.
     code: &'static [u8],
+    /// The long options whose value is code, without their dashes.
     long_code: &'static [&'static str],
-    /// The other short options that take a value, which may be the next word.
-    valued: &'static [u8],
-    /// The short options after which no code follows: they name a script or a module.
-    script: &'static [u8],
+    /// The other short options that take a value: the rest of their word, or else the next word.
+    with_value: &'static [u8],
+    /// The short options that take the rest of their word as an optional value, and never the next
+    /// word. An example is Perl's `-i.bak`.
+    with_suffix: &'static [u8],
+    /// The short options that name a script file or a module to run, so that no inline code follows.
+    script_file: &'static [u8],
 }
 
 const INTERPRETERS: [Interpreter; 6] = [
@@ -23,45 +29,63 @@ const INTERPRETERS: [Interpreter; 6] = [
         names: &["python", "pypy"],
         code: b"c",
         long_code: &[],
-        valued: b"WX",
-        script: b"m",
+        with_value: b"WX",
+        with_suffix: b"",
+        script_file: b"m",
     },
-    Interpreter { names: &["perl"], code: b"eEMm", long_code: &[], valued: b"I", script: b"" },
-    Interpreter { names: &["ruby"], code: b"e", long_code: &[], valued: b"CEIr", script: b"" },
+    Interpreter {
+        names: &["perl"],
+        code: b"eEMm",
+        long_code: &[],
+        with_value: b"I",
+        with_suffix: b"CDFVix",
+        script_file: b"",
+    },
+    Interpreter {
+        names: &["ruby"],
+        code: b"e",
+        long_code: &[],
+        with_value: b"CEIXr",
+        with_suffix: b"Fix",
+        script_file: b"",
+    },
     Interpreter {
         names: &["node", "nodejs"],
         code: b"ep",
         long_code: &["eval", "print"],
-        valued: b"Cr",
-        script: b"",
+        with_value: b"Cr",
+        with_suffix: b"",
+        script_file: b"",
     },
     Interpreter {
         names: &["php"],
         code: b"rBRE",
         long_code: &["run", "process-begin", "process-code", "process-end"],
-        valued: b"cdz",
-        script: b"fF",
+        with_value: b"cdz",
+        with_suffix: b"",
+        script_file: b"fF",
     },
     Interpreter {
         names: &["awk", "gawk", "mawk", "nawk"],
         code: b"e",
         long_code: &["source"],
-        valued: b"FvilW",
-        script: b"fE",
+        with_value: b"FvilW",
+        with_suffix: b"DLdop",
+        script_file: b"fE",
     },
 ];
 
-/// Each word of `command` that is code, by its index, and the program that would run it.
-/// That may be behind a wrapper such as `env`. The word to be appended is one past the end.
-pub fn inline_code(command: &[OsString]) -> Vec<(usize, &'static str)> {
+/// Returns the index of each word that is inline code, with the name of the program that runs it.
+/// That program may be behind a wrapper such as `env`. An index is past the end of a command that
+/// stops before its code, as `python -c` does.
+pub fn inline_code(words: &[OsString]) -> Vec<(usize, &'static str)> {
     let mut found = Vec::new();
-    for (index, name) in wrappers::programs(command) {
-        let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    for (index, name) in wrappers::possible_programs(words) {
         if name == "ssh" {
-            // It joins its arguments into a line for the remote shell.
-            found.extend((index + 1..=command.len()).map(|index| (index, "ssh")));
+            // ssh joins all of its arguments into one line, which the remote shell runs.
+            found.extend((index + 1..words.len()).map(|index| (index, "ssh")));
         } else if let Some(known) = INTERPRETERS.iter().find(|known| known.names.contains(&name)) {
-            let code = known.code_in(&command[index + 1..]);
+            let code = known.code_in(&words[index + 1..]);
             found.extend(code.into_iter().map(|offset| (index + 1 + offset, known.names[0])));
         }
     }
@@ -69,7 +93,7 @@ pub fn inline_code(command: &[OsString]) -> Vec<(usize, &'static str)> {
 }
 
 impl Interpreter {
-    /// The indexes of the `arguments` that are code.
+    /// Parses the interpreter's `arguments`, and returns the indexes of those that are code.
     fn code_in(&self, arguments: &[OsString]) -> Vec<usize> {
         let word_at = |index: usize| arguments.get(index).map(|word| word.as_bytes());
         let (mut code, mut index) = (Vec::new(), 0);
@@ -90,30 +114,38 @@ impl Interpreter {
                         index += usize::from(!has_value && !next_is_option);
                         code.push(index);
                     } else if !has_value && !next_is_option {
-                        // The next word may be its value or an operand, so allow for both.
+                        // This long option is unknown, so the next word may be its value or the
+                        // first operand. Keep parsing options, but remember the word.
                         index += 1;
                         first_operand.get_or_insert(index);
                     }
                 }
                 [b'-', letters @ ..] => {
-                    let kinds = [self.code, self.valued, self.script].concat();
-                    if let Some(at) = letters.iter().position(|letter| kinds.contains(letter)) {
-                        if self.script.contains(&letters[at]) {
+                    let next_is_option = matches!(word_at(index + 1), Some([b'-', ..]));
+                    for (at, letter) in letters.iter().enumerate() {
+                        if self.script_file.contains(letter) {
                             return code;
                         }
-                        // In node, `-p` may stand alone, as in `-pe` and `-p -e`.
-                        let is_flag =
-                            letters[at] == b'p' && matches!(word_at(index + 1), Some([b'-', ..]));
-                        let is_last = at + 1 == letters.len() || letters[at..] == *b"pe";
-                        index += usize::from(is_last && !is_flag);
-                        code.extend(self.code.contains(&letters[at]).then_some(index));
+                        // Punctuation starts a suffix too, as in Perl's `-d:Module`.
+                        if self.with_suffix.contains(letter) || !letter.is_ascii_alphanumeric() {
+                            break;
+                        }
+                        let is_code = self.code.contains(letter);
+                        if is_code || self.with_value.contains(letter) {
+                            // Node's `-p` takes no code when `-e` follows, as in `-pe` and `-p -e`.
+                            let is_flag = *letter == b'p' && next_is_option;
+                            let is_last = at + 1 == letters.len() || letters[at..] == *b"pe";
+                            index += usize::from(is_last && !is_flag);
+                            code.extend(is_code.then_some(index));
+                            break;
+                        }
                     }
                 }
                 _ => break,
             }
             index += 1;
         }
-        // With no option that gives it, awk's program is its first operand.
+        // Unless an option supplies the program, awk runs its first operand as code.
         if self.names[0] == "awk" && code.is_empty() {
             code.extend(first_operand.into_iter().chain([index]));
         }
@@ -135,6 +167,9 @@ mod tests {
             ("python3 -m tool -c {}", &[]),
             ("perl -I lib -lne X -E X {}", &[4, 6]),
             ("perl -i.bak -pe X {}", &[3]),
+            ("perl -i.save -pe X {}", &[3]),
+            ("perl -pisave -CE -Fe -d:Timer -e X {}", &[6]),
+            ("ruby -i.ORIG -W:no-deprecated -pe X {}", &[4]),
             ("perl -Mfeature=say -e X {}", &[1, 3]),
             ("ruby -r json -e X {}", &[4]),
             ("node -pe X {}", &[2]),
@@ -145,12 +180,16 @@ mod tests {
             ("awk -F , -v a={} X {}", &[5]),
             ("gawk --posix X", &[2, 3]),
             ("awk -f script {}", &[]),
-            ("timeout 5 ssh host ls", &[3, 4, 5]),
-            ("env ssh host", &[2, 3]),
-            ("sudo ssh host", &[2, 3]),
-            ("sudo -u cat ssh host", &[4, 5]),
-            ("./unknown-wrapper cat ssh host", &[3, 4]),
-            ("ssh grep {}", &[1, 2, 3]),
+            ("timeout 5 ssh host ls", &[3, 4]),
+            ("env ssh host", &[2]),
+            ("sudo ssh host", &[2]),
+            ("sudo -u cat ssh host", &[4]),
+            ("sudo --user http ssh host", &[4]),
+            ("./unknown-wrapper cat ssh host", &[3]),
+            ("ssh grep {}", &[1, 2]),
+            ("sshpass -e ssh host", &[3]),
+            ("rsync -e ssh {} dir/", &[]),
+            ("sshpass -f file rsync -ae ssh {} dir/", &[]),
             ("grep -e {}", &[]),
             ("grep -c ssh {}", &[]),
             ("timeout 5s env A=1 /bin/grep -c ssh {}", &[]),

@@ -6,7 +6,9 @@ mod checks;
 mod curl;
 mod guards;
 mod interpreters;
+mod local_files;
 mod program;
+mod script;
 mod shell;
 mod tag;
 mod template;
@@ -25,8 +27,8 @@ use self::argument::{Argument, too_long};
 pub use self::curl::why_curl_hides_refusals;
 pub use self::program::find_program;
 use self::tag::Tag;
+use self::template::Marker;
 pub use self::template::{FieldSyntax, Syntax};
-use self::template::{Marker, Piece};
 use crate::input::{Field, Record, Segment};
 use crate::sys;
 
@@ -42,6 +44,8 @@ pub struct CommandOptions<'a> {
     /// Whether records may be code or options.
     pub trusted: bool,
     pub takes_batches: bool,
+    /// The name of an option, such as `--done`, that acts on whether a job has succeeded.
+    pub relies_on_exit_status: Option<&'static str>,
     /// `--tag`, and its template if it has one.
     pub tag: Option<Option<&'a OsStr>>,
 }
@@ -51,7 +55,7 @@ pub struct Command {
     name: OsString,
     /// `None` if each record names its own, which takes `--trusted`.
     program: Option<CString>,
-    words: Vec<Argument>,
+    arguments: Vec<Argument>,
     tag: Option<Tag>,
 }
 
@@ -74,31 +78,26 @@ pub struct CommandLine<'a> {
 }
 
 impl Command {
-    /// Looks the program up now, so that a mistake shows before any input is read.
-    pub fn new(command: &[OsString], options: CommandOptions) -> Result<Self> {
-        let mut words: Vec<_> = command
-            .iter()
-            .map(|word| Argument::new(options.syntax.parse(word.as_bytes())))
-            .collect();
-        if !words.iter().any(Argument::has_marker) {
-            checks::refuse_field_lookalike(command, options.syntax)?;
+    /// Parses and checks the command `words`, which must not be empty. The program is looked up
+    /// here, so that a misspelled name is reported before any input is read.
+    pub fn new(words: &[OsString], options: CommandOptions) -> Result<Self> {
+        let parse = |word: &OsString| Argument::new(options.syntax.parse(word.as_bytes()));
+        let mut words = words.to_vec();
+        if !words.iter().any(|word| parse(word).has_marker()) {
+            checks::refuse_field_lookalike(&words, options.syntax)?;
             if options.appends_record {
-                words.push(Argument::new(vec![Piece::Marker(Marker::RECORD)]));
+                words.push(OsStr::from_bytes(options.syntax.record_marker()).into());
             }
         }
-        checks::refuse_quoted_command(&command[0], &words[0])?;
+        let mut arguments: Vec<_> = words.iter().map(parse).collect();
+        check(&words, &arguments, options)?;
         if !options.trusted {
-            checks::refuse_record_as_script(command, &words, options.syntax)?;
-            set_guards(command, &mut words);
+            set_guards(&words, &mut arguments);
         }
-        if options.takes_batches {
-            batch_checks::refuse_repeated_code(command, &words)?;
-            batch_checks::refuse_repeated_for_curl(command, &words)?;
-        }
-        let name = command[0].clone();
-        let program = (!words[0].has_marker()).then(|| find_program(&name)).transpose()?;
+        let name = words[0].clone();
+        let program = (!arguments[0].has_marker()).then(|| find_program(&name)).transpose()?;
         let tag = options.tag.map(|template| Tag::parse(template, options.syntax)).transpose()?;
-        Ok(Self { name, program, words, tag })
+        Ok(Self { name, program, arguments, tag })
     }
 
     /// The fields that its markers stand for.
@@ -125,7 +124,7 @@ impl Command {
 
     fn markers(&self) -> impl Iterator<Item = &Marker> {
         let in_tag = self.tag.iter().flat_map(Tag::markers);
-        self.words.iter().flat_map(Argument::markers).chain(in_tag)
+        self.arguments.iter().flat_map(Argument::markers).chain(in_tag)
     }
 
     /// The command line of a job. The error is why it, unlike others, cannot be run.
@@ -134,7 +133,7 @@ impl Command {
             return Err(fault.into());
         }
         let mut arguments = Vec::new();
-        for word in &self.words {
+        for word in &self.arguments {
             if word.is_repeated() {
                 for record in job.members() {
                     word.fill(iter::once(record), &mut arguments)?;
@@ -160,8 +159,8 @@ impl Command {
 
     /// What the records of one job may take.
     pub fn space_for_records(&self) -> ArgumentSpace {
-        let text = self.words.iter().map(|word| word.text_length() + PER_ARGUMENT).sum();
-        let longest = self.words.iter().map(Argument::text_length).max().unwrap_or(0);
+        let text = self.arguments.iter().map(|word| word.text_length() + PER_ARGUMENT).sum();
+        let longest = self.arguments.iter().map(Argument::text_length).max().unwrap_or(0);
         ArgumentSpace {
             all: sys::argument_space().saturating_sub(text),
             lists: sys::LONGEST_ARGUMENT.saturating_sub(longest),
@@ -171,7 +170,7 @@ impl Command {
     /// What `record` would add to a batch. The error is why it cannot be run.
     pub fn space_of(&self, record: Record, scratch: &mut Vec<u8>) -> Result<ArgumentSpace, String> {
         let mut space = ArgumentSpace::default();
-        for word in self.words.iter().filter(|word| word.has_marker()) {
+        for word in self.arguments.iter().filter(|word| word.has_marker()) {
             scratch.clear();
             word.fill(iter::once(record), scratch)?;
             let length = scratch.len() - 1;
@@ -200,14 +199,43 @@ impl Command {
     }
 }
 
-fn set_guards(command: &[OsString], words: &mut [Argument]) {
-    for (index, program) in interpreters::inline_code(command) {
-        if let Some(word) = words.get_mut(index) {
-            word.code_for = Some(program);
+/// Rejects a command that would run a record as code, or that would count a record as done
+/// without having processed it. `arguments` are the parsed `words`.
+fn check(words: &[OsString], arguments: &[Argument], options: CommandOptions) -> Result<()> {
+    checks::refuse_quoted_command(&words[0], &arguments[0])?;
+    if !options.trusted {
+        checks::refuse_record_as_script(words, arguments, options.syntax)?;
+    }
+    if options.takes_batches {
+        batch_checks::refuse_unsuitable_arguments(words, arguments)?;
+    }
+    if options.takes_batches && !options.trusted {
+        batch_checks::refuse_script_for_one_record(words, arguments)?;
+    }
+    if !options.trusted {
+        checks::refuse_record_as_dollar_zero(words, arguments)?;
+    }
+    if let Some(option) = options.relies_on_exit_status {
+        checks::refuse_curl_that_never_fails(words, option)?;
+    }
+    Ok(())
+}
+
+/// Enables on each of the `arguments` the guards that its position in the command calls for.
+fn set_guards(words: &[OsString], arguments: &mut [Argument]) {
+    for (index, program) in interpreters::inline_code(words) {
+        if let Some(argument) = arguments.get_mut(index) {
+            argument.code_for = Some(program);
         }
     }
-    let end_of_options = command.iter().position(|word| word == "--").unwrap_or(words.len());
-    for word in &mut words[..end_of_options] {
-        word.guards_options = true;
+    let end_of_options = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    for argument in &mut arguments[..end_of_options] {
+        argument.guards_options = true;
+    }
+    let with_placeholders: Vec<_> = arguments.iter().map(Argument::with_placeholders).collect();
+    for (index, value) in local_files::values_to_guard(&with_placeholders) {
+        if let Some(argument) = arguments.get_mut(index) {
+            argument.curl_value = Some(value);
+        }
     }
 }

@@ -1,30 +1,48 @@
-//! Finds the programs that a command may start, and the words that a shell would run as code.
+//! Finds the scripts in a command: the words that a shell runs as code, as in `sh -c SCRIPT`.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use super::wrappers::programs;
+use super::wrappers::possible_programs;
 
-const SHELLS: [&str; 10] =
-    ["sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "mksh", "csh", "tcsh"];
+/// The shells in which the word after the script becomes `$0`, separated by spaces.
+const POSIX_SHELLS: &str = "sh ash bash rbash dash ksh lksh mksh oksh pdksh rksh posh yash zsh";
 
-/// The index of each script, also behind a wrapper such as `env` or `timeout 5`.
-/// It is one past the end if the script is yet to be appended.
-pub fn scripts(command: &[OsString]) -> impl Iterator<Item = usize> {
-    let shells = programs(command).filter(|(_, name)| SHELLS.contains(name));
-    shells.flat_map(|(index, _)| scripts_of_shell(command, index))
+/// The shells that pass arguments to a script in another way, separated by spaces.
+const OTHER_SHELLS: &str = "fish csh tcsh";
+
+/// A word of the command that a shell runs as code.
+pub struct Script {
+    /// The index of the word. It is past the end of a command that stops at `sh -c`.
+    pub index: usize,
+    /// Whether the words after the script become its `$0`, `$1` and so on.
+    pub is_posix: bool,
 }
 
-fn scripts_of_shell(command: &[OsString], shell: usize) -> Vec<usize> {
-    let is_fish = command[shell].as_bytes().ends_with(b"fish");
+/// Returns the scripts in `words`, including those behind a wrapper such as `env` or `timeout 5`.
+pub fn scripts(words: &[OsString]) -> impl Iterator<Item = Script> {
+    let mut scripts = Vec::new();
+    for (program, name) in possible_programs(words) {
+        let is_posix = POSIX_SHELLS.split(' ').any(|shell| shell == name);
+        if is_posix || OTHER_SHELLS.split(' ').any(|shell| shell == name) {
+            let indexes = scripts_of_shell(words, program, name == "fish");
+            scripts.extend(indexes.into_iter().map(|index| Script { index, is_posix }));
+        }
+    }
+    scripts.into_iter()
+}
+
+/// Parses the options of the shell at `words[shell]`, and returns the indexes of its scripts.
+fn scripts_of_shell(words: &[OsString], shell: usize, is_fish: bool) -> Vec<usize> {
     let (mut scripts, mut index, mut wants_script) = (Vec::new(), shell + 1, false);
-    while let Some(word) = command.get(index).map(|word| word.as_bytes()) {
+    while let Some(word) = words.get(index).map(|word| word.as_bytes()) {
         match word {
             b"--" | b"-" => {
                 index += 1;
                 break;
             }
-            // In fish the script is the option's value, and there may be several.
+            // In fish, a script is the value of `--command` or `--init-command`, which may be
+            // abbreviated and repeated.
             [b'-', b'-', long @ ..]
                 if is_fish && (long.starts_with(b"com") || long.starts_with(b"ini")) =>
             {
@@ -40,6 +58,8 @@ fn scripts_of_shell(command: &[OsString], shell: usize) -> Vec<usize> {
                 }
             }
             [b'-' | b'+', letters @ ..] if letters.iter().all(u8::is_ascii_alphabetic) => {
+                // In the other shells, `-c` is a flag, and the script is the first operand.
+                // Each `-o` and `-O` takes the next word as its value.
                 wants_script |= letters.contains(&b'c');
                 index += letters.iter().filter(|letter| b"oO".contains(letter)).count();
             }
@@ -65,12 +85,18 @@ mod tests {
             ("timeout 5 env A=1 dash -c X", &[6]),
             ("fish -C X --command=X -cX --command X", &[2, 3, 4, 6]),
             ("sh -c", &[2]),
+            ("ksh93 -c X", &[2]),
+            ("/opt/bash-5.2 -c X", &[2]),
             ("sh script.sh -c {}", &[]),
             ("grep -c {}", &[]),
             ("grep bash -c {}", &[]),
         ] {
             let words: Vec<OsString> = command.split(' ').map(Into::into).collect();
-            assert_eq!(scripts(&words).collect::<Vec<_>>(), expected, "{command}");
+            assert_eq!(
+                scripts(&words).map(|script| script.index).collect::<Vec<_>>(),
+                expected,
+                "{command}"
+            );
         }
     }
 }

@@ -63,6 +63,13 @@ pub enum Encoding {
 }
 
 impl Piece {
+    pub fn text(&self) -> Option<&[u8]> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Marker(_) => None,
+        }
+    }
+
     pub fn marker(&self) -> Option<&Marker> {
         match self {
             Self::Marker(marker) => Some(marker),
@@ -71,7 +78,16 @@ impl Piece {
     }
 }
 
-impl Syntax<'_> {
+impl<'a> Syntax<'a> {
+    /// Returns the marker for the whole record: `{}`, or the text given with `-I`.
+    pub fn record_marker(self) -> &'a [u8] {
+        match self {
+            Self::Braces(_) => b"{}",
+            Self::Only(marker) => marker,
+        }
+    }
+
+    /// Splits `word` into text and markers.
     pub fn parse(self, word: &[u8]) -> Vec<Piece> {
         let (mut pieces, mut at) = (Vec::new(), 0);
         while at < word.len() {
@@ -158,6 +174,13 @@ pub fn field_lookalike(word: &[u8], json: bool) -> Option<&[u8]> {
 impl Marker {
     pub const RECORD: Self = Self { part: Part::Record, encoding: Encoding::Plain };
 
+    /// Returns whether a batch joins this marker's values with commas, in an argument that is not
+    /// repeated.
+    pub fn becomes_list(&self) -> bool {
+        self.encoding != Encoding::Plain
+    }
+
+    /// Returns whether this marker is `{#}`, the record's number.
     pub fn is_number(&self) -> bool {
         matches!(self.part, Part::Number)
     }

@@ -5,40 +5,96 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// They run the rest of their command line.
-const WRAPPERS: [&str; 7] = ["env", "sudo", "doas", "timeout", "nice", "nohup", "time"];
+/// The known wrappers, each with the letters of its short options that take a value.
+const WRAPPERS: [(&str, &[u8]); 13] = [
+    ("doas", b"Cu"),
+    ("env", b"Cu"),
+    ("ionice", b"cn"),
+    ("nice", b"n"),
+    ("nohup", b""),
+    ("proxychains", b"f"),
+    ("setsid", b""),
+    ("sshpass", b"Pdfp"),
+    ("stdbuf", b"eio"),
+    ("sudo", b"CDRTUgprtu"),
+    ("time", b"fo"),
+    ("timeout", b"ks"),
+    ("torsocks", b"Papu"),
+];
 
-/// They take none of their arguments as a program. Any other might, as `sshpass` does.
+/// Programs that are known not to be wrappers, separated by spaces. For example, `ssh` is only a
+/// search pattern in `grep ssh FILE`, and `rsync -e ssh` builds the command line of `ssh` itself.
 const NOT_WRAPPERS: &str = "echo printf grep egrep fgrep zgrep rg ag sed jq cat head tail wc \
-    ls stat cp mv ln rm mkdir touch curl wget http logger pgrep which systemctl journalctl";
+    ls stat cp mv ln rm mkdir touch chmod chown diff tar curl wget http rsync scp sftp rclone \
+    logger man pgrep which systemctl journalctl";
 
-/// `command` from its real program on, past wrappers as in `timeout 5 env A=1 curl`. It stops at
-/// a wrapper's option, as the next word could be that option's value.
-pub fn unwrapped(command: &[OsString]) -> &[OsString] {
-    let mut rest = command;
-    while let [first, after @ ..] = rest
-        && WRAPPERS.contains(&program_name(first))
-    {
-        let is_setting = |word: &&OsString| {
-            let word = word.as_bytes();
-            word.first().is_some_and(u8::is_ascii_digit)
-                || (word.contains(&b'=') && word[0] != b'-')
-        };
-        rest = &after[after.iter().take_while(is_setting).count()..];
+/// Returns the file name of the program `path`, without a trailing version number: `ksh` for
+/// `/bin/ksh93`, and `python` for `python3.12`.
+pub fn program_name(path: &OsStr) -> &str {
+    let name = Path::new(path).file_name().and_then(OsStr::to_str).unwrap_or_default();
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-')
+}
+
+/// Returns the index of the main program: the first word that is neither a known wrapper nor one
+/// of its arguments. That is `curl` in `timeout -k 1 5 env A=1 curl URL`.
+pub fn main_program(words: &[OsString]) -> Option<usize> {
+    let mut options_with_value = None;
+    let mut index = 0;
+    while let Some(word) = words.get(index) {
+        let wrapper = WRAPPERS.iter().find(|(name, _)| *name == program_name(word));
+        match (word.as_bytes(), options_with_value) {
+            ([b'-', b'-', ..], Some(_)) => {}
+            ([b'-', letters @ ..], Some(with_value)) => {
+                index += usize::from(value_is_next_word(letters, with_value));
+            }
+            // The wrapper's own operands: a duration for `timeout`, or an assignment for `env`.
+            ([b'0'..=b'9', ..], Some(_)) => {}
+            (bytes, Some(_)) if bytes.contains(&b'=') => {}
+            _ => match wrapper {
+                Some(&(_, with_value)) => options_with_value = Some(with_value),
+                None => return Some(index),
+            },
+        }
+        index += 1;
     }
-    rest
+    None
 }
 
-/// The last part of the path `word`.
-pub fn program_name(word: &OsStr) -> &str {
-    Path::new(word).file_name().and_then(OsStr::to_str).unwrap_or_default()
+/// Returns whether the group of short options `letters` ends in an option that still needs its
+/// value. An option that takes a value and is not the last letter takes the rest of the group.
+fn value_is_next_word(letters: &[u8], with_value: &[u8]) -> bool {
+    let first_with_value = letters.iter().position(|letter| with_value.contains(letter));
+    first_with_value.is_some_and(|at| at + 1 == letters.len())
 }
 
-/// Each word that may be started as a program, by its index and its name.
-pub fn programs(command: &[OsString]) -> impl Iterator<Item = (usize, &str)> {
-    let rest = unwrapped(command);
-    let name = rest.first().map_or("", |word| program_name(word));
-    let arguments_are_data = NOT_WRAPPERS.split(' ').any(|known| known == name);
-    let end = if arguments_are_data { command.len() - rest.len() + 1 } else { command.len() };
-    command[..end].iter().map(|word| program_name(word)).enumerate()
+/// Returns the index and the [`program_name`] of each word that might be started as a program.
+/// An unknown main program might be a wrapper, so all of its arguments are included.
+pub fn possible_programs(words: &[OsString]) -> impl Iterator<Item = (usize, &str)> {
+    let is_known = |&index: &usize| {
+        // After a wrapper's long option, as in `sudo --user http`, the word may be a value instead.
+        let may_be_value = index > 0 && matches!(words[index - 1].as_bytes(), [b'-', b'-', _, ..]);
+        !may_be_value && NOT_WRAPPERS.split(' ').any(|known| known == program_name(&words[index]))
+    };
+    let end = main_program(words).filter(is_known).map_or(words.len(), |index| index + 1);
+    words[..end].iter().map(|word| program_name(word)).enumerate()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_main_program_is_found_behind_wrappers_and_their_options() {
+        for (command, expected) in [
+            ("curl URL", Some(0)),
+            ("timeout -k 1 -s KILL 5s env -i A=1 curl URL", Some(9)),
+            ("sudo -Eu cat -- nice -n5 curl", Some(6)),
+            ("stdbuf -oL proxychains4 -q curl", Some(4)),
+            ("./unknown curl", Some(0)),
+            ("env", None),
+        ] {
+            let words: Vec<OsString> = command.split(' ').map(Into::into).collect();
+            assert_eq!(main_program(&words), expected, "{command}");
+        }
+    }
 }

@@ -10,7 +10,7 @@ use crate::harness::*;
 fn an_argument_is_repeated_for_each_record_or_is_a_list() {
     let run = |command: &str| leaky(&format!("1e3/s -n2 {command}"), "a b\n\nc,\nd").success();
     run("-- echo").stdout("a b c,\nd\n");
-    run("-- echo x/{}.y - {#}={}").stdout("x/a b.y x/c,.y - 1=a b 2=c,\nx/d.y - 3=d\n");
+    run("-- echo x/{}.y - {#}:{}").stdout("x/a b.y x/c,.y - 1:a b 2:c,\nx/d.y - 3:d\n");
     run("-- echo page{#} {#}={:url}").stdout("page1 1=a%20b,c%2C\npage3 3=d\n");
     run("-- echo ?ids={:url} [{:json}]")
         .stdout("?ids=a%20b,c%2C [\"a b\",\"c,\"]\n?ids=d [\"d\"]\n");
@@ -71,7 +71,10 @@ fn a_record_that_is_too_long_for_an_argument_fails_alone() {
 fn records_are_counted_and_listed_singly_so_a_resume_may_use_another_size() {
     let sandbox = Sandbox::new();
     let run = sandbox
-        .run("1e3/s -n 3 --done ok --joblog log --stats=json -- sh -c '[ $1 != 4 ]' _", seq(1..=8))
+        .run(
+            "1e3/s -n 3 --done ok --joblog log --stats=json -- sh -c '[ \"$*\" != \"4 5 6\" ]' _",
+            seq(1..=8),
+        )
         .code(123)
         .stderr(contains("'4' and 2 more"));
     assert_eq!(stats(&stderr(&run))["failed"], 3);
@@ -93,19 +96,70 @@ fn a_batch_that_is_dropped_is_saved_and_counted_by_its_records() {
 }
 
 #[test]
-fn curl_gets_no_copies_that_it_would_take_for_requests() {
-    let run = |arguments: &str| leaky(&format!("9/s -n 2 --dry-run -- curl {arguments}"), "a\nb\n");
-    for wrong in ["-d id={} URL", "URL --json [{}]", "-fo {} URL", "URL -d", "URL?ids={}"] {
-        run(wrong).code(2).stderr(contains("{:url}"));
+fn curl_never_gets_an_argument_for_each_record() {
+    let sandbox = Sandbox::new();
+    sandbox.write("curl", "").script("chmod +x curl").success();
+    let run = |command: &str| sandbox.run(&format!("9/s -n 2 --dry-run -- {command}"), "a\nb\n");
+    for wrong in ["-d id={} URL", "URL --json [{}]", "-fo {} URL", "URL -d", "URL/{}", "-f", "{}"] {
+        for curl in ["./curl", "nice -n 5 ./curl"] {
+            run(&format!("{curl} {wrong}")).code(2).stdout("").stderr(contains("'URL?ids={:url}'"));
+        }
     }
-    run("-fo page{#} -d ids={:url} URL").success().stdout("curl -fo page1 -d ids=a,b URL\n");
-    run("-d -o -f URL/{}").success().stdout("curl -d -o -f URL/a URL/b\n");
+    run("./curl -f 'URL?ids={:url}'").success().stdout("./curl -f 'URL?ids=a,b'\n");
+    run("./curl -f --json '[{:json}]' URL").success().stdout(contains(r#"'["a","b"]' URL"#));
+    run("./curl -fo page{#} -d ids={:url} URL").success().stdout(contains("page1 -d ids=a,b URL"));
+}
+
+#[test]
+fn a_url_or_an_assignment_is_never_repeated() {
+    let run = |options: &str| leaky(&format!("9/s -n 2 {options}"), "a\nb\n");
+    for wrong in [
+        r#"-- sh -c 'echo "$1"' _ 'http://host/bulk?ids={}'"#,
+        "-- echo --post-data='ids={}'",
+        "-- echo s3://bucket/{/}",
+        "-- echo {}=1",
+        "-- echo 'x={}&all={:url}'",
+        "--trusted -- echo ids={}",
+    ] {
+        run(wrong).code(2).stdout("").stderr(contains("'ids={:url}'").and(contains("the input")));
+    }
+    run("-- echo 'ids={:url}' page={#}").success().stdout("ids=a,b page=1\n");
+    leaky("9/s -n 2 -- echo {}", "s3://x/a\nid=b\n").success().stdout("s3://x/a id=b\n");
+}
+
+#[test]
+fn two_lists_in_one_argument_must_be_separated() {
+    let run = |word: &str| leaky(&format!("9/s -n 2 --csv -- echo '{word}'"), "x,y\n1,2\n3,4\n");
+    for wrong in ["?pts={x:url},{y:url}", "[{x:json},{y:json}]", "a={x:url}&b={y:url}/{x:url}"] {
+        run(wrong).code(2).stdout("").stderr(contains("'?x={x:url}&y={y:url}'"));
+    }
+    run("?x={x:url}&y={y:url}").success().stdout("?x=1,3&y=2,4\n");
+    run("[[{x:json}],[{y:json}]]").success().stdout("[[\"1\",\"3\"],[\"2\",\"4\"]]\n");
+}
+
+#[test]
+fn a_script_must_be_able_to_read_its_whole_batch() {
+    let run = |options: &str| leaky(&format!("9/s -n 2 {options}"), "a\nb\n");
+    for wrong in ["'echo $1' _", "'echo ${1}' _ x/{}", "'echo $0'", "'echo $1/$2' _ dir {}"] {
+        run(&format!("-- sh -c {wrong}")).code(2).stdout("").stderr(contains(r#""$@"' _ {}"#));
+        run(&format!("--trusted -- sh -c {wrong}")).success();
+    }
+    for right in [
+        r#"'echo "$@"' _ {}"#,
+        "'echo $1 $2' _",
+        "'echo $0 $*'",
+        "'a=$1; shift; echo $a $1' _",
+        "'for x; do all=\"$all $x\"; done; : $1; echo $all' _",
+        "'echo $1 | tr , \" \"' _ {:url}",
+    ] {
+        run(&format!("-- sh -c {right}")).success().stdout("a b\n");
+    }
+    run(r#"-- sh -c 'echo "$@"'"#).code(2).stdout("").stderr(contains(r#"'echo "$@"' _ '{}'"#));
 }
 
 #[test]
 fn what_makes_no_sense_for_a_batch_is_refused() {
     for (options, other) in [
-        ("", "COMMAND"),
         ("--key-field 1 -- echo", "--key-field"),
         ("--tag -- echo", "--tag"),
         ("--trusted -- sh -c {}", "script"),

@@ -100,3 +100,97 @@ fn dots_do_not_lead_a_url_elsewhere() {
         .stdout("http://host/items/.a?at=.a\n")
         .stderr(contains("another address"));
 }
+
+/// Returns a sandbox with a stand-in for each of `programs`, which prints its arguments.
+fn with_stand_ins(programs: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("show", "#!/bin/sh\nprintf '%s\\n' \"$*\"\n");
+    sandbox
+        .script(&format!("chmod +x show; for p in {programs}; do ln -s show $p; done"))
+        .success();
+    sandbox
+}
+
+#[test]
+fn a_record_that_would_be_lost_as_dollar_zero_is_refused_with_a_command_that_works() {
+    for wrong in [
+        "sh -c 'echo $1'",
+        r#"sh -c 'echo "${1}"' {}"#,
+        r#"env bash -ec 'echo "$@"' {/}"#,
+        "sh -c 'echo $*'",
+        "sh -c 'for x; do\necho $x; done'",
+    ] {
+        let message = stderr(&leaky(&format!("9/s -- {wrong}"), "a\n").code(2).stdout(""));
+        let corrected = message.lines().last().unwrap();
+        leaky(&format!("9/s -- {corrected}"), "a\n").success().stdout("a\n");
+        leaky(&format!("9/s --trusted -- {wrong}"), "a\n").success();
+    }
+    for right in ["-- sh -c 'echo $0$1'", "-- sh -c 'echo a'", "--stdin -- sh -c 'cat $1'"] {
+        leaky(&format!("9/s {right}"), "a\n").success().stdout("a\n");
+    }
+}
+
+#[test]
+fn curl_needs_its_fail_option_when_leaky_acts_on_success() {
+    let sandbox = with_stand_ins("curl");
+    for option in ["--done ok", "--retries 1", "--done ok --adapt --refused x"] {
+        let run = |curl: &str| sandbox.run(&format!("9/s {option} -- {curl} URL/{{}}"), "");
+        for wrong in ["./curl -sS", "timeout -k 1 5 ./curl", "./curl -d -f", "./curl --fail-early"]
+        {
+            run(wrong).code(2).stderr(contains("curl -f, or curl --no-fail"));
+        }
+        for flags in ["-f", "-sSLf", "--fail-with-body", "--no-fail", "-K options"] {
+            run(&format!("./curl {flags}")).success();
+        }
+    }
+    sandbox.run("9/s --retries 0 -- ./curl URL/{}", "a\n").success().stdout("URL/a\n");
+}
+
+#[test]
+fn a_record_does_not_make_curl_read_a_local_file() {
+    let sandbox = with_stand_ins("curl");
+    let run = |options: &str, arguments: &str, record: &str| {
+        sandbox.run(&format!("9/s {options} -- ./curl URL {arguments}"), format!("{record}\n"))
+    };
+    for (arguments, record) in [
+        ("-d {}", "@note"),
+        ("-d", "@note"),
+        ("-fsSd{}", "@note"),
+        ("--data-bin {}", "@note"),
+        ("--json={}", "@note"),
+        ("--expand-data {}", "@note"),
+        ("-H {}", "@note"),
+        ("-w {}", "@note"),
+        ("--url {}", "@note"),
+        ("--data-urlencode {}", "me@note"),
+        ("-F text={}", "<note"),
+        ("--form text={}", "@note"),
+        ("-F {}", "text=@note"),
+        ("-F text={}", "hi; headers=@note"),
+    ] {
+        run("", arguments, record).code(123).stdout("").stderr(contains("a local file"));
+        run("", arguments, "plain").success();
+        run("--trusted", arguments, record).success();
+    }
+    for safe in [
+        "--data-raw {}",
+        "--form-string text={}",
+        "--data-urlencode q={}",
+        "-d user={}",
+        "-d {:url}",
+        "--json {:json}",
+        "-H 'X-User: {}'",
+        "--data-binary @{}",
+        "-F file=@{}",
+    ] {
+        run("", safe, "@note").success();
+    }
+}
+
+#[test]
+fn guards_follow_the_program_whatever_its_version_or_options() {
+    let sandbox = with_stand_ins("perl ksh93 rsync");
+    sandbox.run("9/s -- ./perl -i.save -pe s/{}/x/ f", "a;b\n").code(123).stderr(contains("code"));
+    sandbox.run("9/s -- ./ksh93 -c {}", "a;b\n").code(2).stderr(contains("as code"));
+    sandbox.run("9/s -- ./rsync -e ssh {} dir/", "my file\n").success().stdout(contains("my file"));
+}
