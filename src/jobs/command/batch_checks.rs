@@ -31,12 +31,10 @@ pub fn refuse_unsuitable_arguments(words: &[OsString], arguments: &[Argument]) -
                  whole records with --stdin"
             )
         } else if is_curl {
-            format!(
-                "--batch would give curl an argument for each record. curl would send those \
-                 requests unpaced, and report only the last one's status.\nLeave out --batch, or \
-                 send a batch as one request: curl -f 'URL?ids={{:url}}', or curl -f --json \
-                 '[{{:json}}]' URL"
-            )
+            "--batch would give curl an argument for each record. curl would send those requests \
+             unpaced, and report only the last one's status.\nLeave out --batch, or send a batch \
+             as one request: curl -f 'URL?ids={:url}', or curl -f --json '[{:json}]' URL"
+                .into()
         } else if is_url_or_assignment(argument) {
             format!(
                 "--batch would repeat {word} for each record, and the command might use only one \
