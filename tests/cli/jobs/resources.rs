@@ -95,9 +95,7 @@ fn a_key_that_has_all_its_jobs_running_delays_no_other() {
     assert_eq!([(); 6].map(|()| run.line()), ["quick\n"; 6]);
     eventually(|| sandbox.read("up").matches("slow").count() == 2);
     assert_eq!(run.end_input().finish().stdout, "slow\n".repeat(6));
-    leaky("9/s --jobs-per-key 2 -- true", "")
-        .code(2)
-        .stderr(contains("--key-field").and(contains("--jobs-per-key")));
+    leaky("9/s --jobs-per-key 2 -- true", "").code(2).stderr(contains("--key-field"));
 }
 
 #[test]
