@@ -36,13 +36,16 @@ impl Store for FileStore {
     fn round_trip(&mut self, request: Option<&Request>) -> Result<RoundTrip, StoreError> {
         loop {
             let kept = self.file.take().filter(|file| self.is_current(file));
-            let file = match kept.map_or_else(|| self.open(false), Ok) {
+            let file = match kept.map_or_else(|| self.open(), Ok) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     let trip = serve(Ledger::new(), request);
                     if trip.ledger.is_unused() {
                         return Ok(trip);
                     }
-                    self.create()?
+                    match self.create()? {
+                        Some(file) => file,
+                        None => continue,
+                    }
                 }
                 opened => opened?,
             };
@@ -102,30 +105,43 @@ impl FileStore {
         Ok(trip)
     }
 
-    fn open(&self, create: bool) -> io::Result<File> {
-        let mode = if self.private { 0o600 } else { 0o666 };
-        let file =
-            File::options().read(true).write(true).create(create).mode(mode).open(&self.path)?;
+    fn open(&self) -> io::Result<File> {
+        let file = File::options().read(true).write(true).open(&self.path)?;
         match Kind::of(&file) {
             Kind::File { .. } => Ok(file),
             _ => Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file")),
         }
     }
 
-    fn create(&self) -> io::Result<File> {
+    /// Creates the bucket's file. Returns `None` if another process has just created the file.
+    ///
+    /// The file is never created through a symbolic link. Anyone who can write to the directory
+    /// could otherwise make leaky create a group-writable file in a place of their choice.
+    fn create(&self) -> io::Result<Option<File>> {
         let path = Path::new(".").join(&self.path);
         let directory = path.parent().unwrap_or(&path);
         if self.private {
             DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         }
-        let (file, directory) = (self.open(true)?, directory.metadata()?);
+        let mode = if self.private { 0o600 } else { 0o666 };
+        let file =
+            match File::options().read(true).write(true).create_new(true).mode(mode).open(&path) {
+                Err(_) if path.is_symlink() => {
+                    let cause = "it is a symbolic link to a file that does not exist; \
+                             create that file, or remove the link";
+                    return Err(io::Error::new(ErrorKind::InvalidInput, cause));
+                }
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
+                created => created?,
+            };
+        let directory = directory.metadata()?;
         if !self.private && directory.mode() & GROUP_WRITE != 0 {
             // The usual umask would shut the group out. This fails if another user was quicker.
             let mode = file.metadata()?.mode() | GROUP_READ | GROUP_WRITE;
             let _ = fchown(&file, None, Some(directory.gid()))
                 .and_then(|()| file.set_permissions(Permissions::from_mode(mode)));
         }
-        Ok(file)
+        Ok(Some(file))
     }
 
     fn is_current(&self, file: &File) -> bool {
@@ -269,7 +285,7 @@ mod tests {
         fs::write(&path, &content).unwrap();
         fs::write(&copy, &content).unwrap();
         let mut store = FileStore::new(path.clone(), false);
-        let (file, request) = (store.open(false).unwrap(), Request::Order(Order::Pause(None)));
+        let (file, request) = (store.open().unwrap(), Request::Order(Order::Pause(None)));
         fs::rename(&copy, &path).unwrap();
         assert!(matches!(
             store.serve_and_unlock(file, Some(&request)),

@@ -108,6 +108,15 @@ fn a_file_in_a_directory_that_the_group_may_write_to_is_the_groups_too() {
 }
 
 #[test]
+fn a_new_file_is_never_created_through_a_link() {
+    let sandbox = Sandbox::new();
+    sandbox.script("mkdir -m 775 shared; ln -s $PWD/other shared/b").success();
+    sandbox.run("wait 1/s --name shared/b", "").code(1).stderr(contains("symbolic link"));
+    assert!(!sandbox.path("other").exists());
+    sandbox.write("other", "").run("wait 1/s --name shared/b", "").success();
+}
+
+#[test]
 fn a_message_has_the_command_for_this_very_bucket() {
     let sandbox = Sandbox::new();
     for name in ["api", r"'it'\''s $(mine)'"] {
