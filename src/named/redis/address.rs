@@ -145,9 +145,28 @@ fn tls_config() -> Result<ClientConfig, String> {
             let wrong = || format!("{both} have to name a certificate and its key, in PEM");
             let chain: Result<_, _> = CertificateDer::pem_slice_iter(&certificate).collect();
             let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| wrong())?;
-            builder.with_client_auth_cert(chain.map_err(|_| wrong())?, key).map_err(|_| wrong())
+            let chain: Vec<_> =
+                chain.ok().filter(|chain: &Vec<_>| !chain.is_empty()).ok_or_else(wrong)?;
+            builder.with_client_auth_cert(chain, key).map_err(explain_unusable_certificate)
         }
         _ => Err(format!("a client certificate needs both {both}")),
+    }
+}
+
+/// Explains why rustls rejected a client certificate and key that were both valid PEM.
+fn explain_unusable_certificate(error: rustls::Error) -> String {
+    let [certificate, key] = CERTIFICATE_VARIABLES;
+    match error {
+        rustls::Error::InconsistentKeys(_) => {
+            format!("the key in {key} does not belong to the certificate in {certificate}")
+        }
+        // rustls has no error variant of its own for an old X.509 version.
+        _ if error.to_string().contains("UnsupportedCertVersion") => format!(
+            "the certificate in {certificate} is X.509 version 1, and leaky needs version 3; \
+             sign it again with an extension, as in \
+             `openssl x509 -req -extfile <(echo extendedKeyUsage=clientAuth) ...`"
+        ),
+        _ => format!("the certificate in {certificate} or the key in {key} is unusable: {error}"),
     }
 }
 

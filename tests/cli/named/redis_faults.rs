@@ -128,6 +128,15 @@ fn a_client_certificate_comes_from_the_environment() {
     wait("").code(1).stderr(contains("LEAKY_REDIS_CERT").and(contains("gave up").not()));
     wait("LEAKY_REDIS_CERT=cert").code(2).stderr(contains("LEAKY_REDIS_KEY"));
     wait("LEAKY_REDIS_CERT=key LEAKY_REDIS_KEY=cert").code(2).stderr(contains("PEM"));
+
+    let request = "openssl req -newkey rsa:2048 -nodes -keyout key2 -out request -subj /CN=client";
+    let sign = "openssl x509 -req -in request -CA cert -CAkey key -set_serial 2 -out cert2";
+    sandbox.script(&format!("{request} && {sign}")).success();
+    wait("LEAKY_REDIS_CERT=cert LEAKY_REDIS_KEY=key2").code(2).stderr(contains("does not belong"));
+    // Newer releases of OpenSSL write version 3 even without an extension.
+    if stdout(&sandbox.script("openssl x509 -in cert2 -text")).contains("Version: 1") {
+        wait("LEAKY_REDIS_CERT=cert2 LEAKY_REDIS_KEY=key2").code(2).stderr(contains("version 1"));
+    }
 }
 
 #[test]
