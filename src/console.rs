@@ -1,15 +1,25 @@
-//! Stderr, and the terminal that messages, records and the progress line may share.
+//! Writes messages to stderr, and coordinates the text that shares a terminal with the progress
+//! line.
+//!
+//! There are two kinds of message. A *notice* is information, and `--quiet` hides it. An *error*
+//! is always shown.
 
 use std::io::IsTerminal;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::exit::{Exit, output_error};
 use crate::screen::Screen;
 use crate::sys;
 
+/// Whether the last text that leaky wrote to stderr did not end with a newline. That happens when
+/// leaky passes on a job's progress meter, or the last, unfinished line of a job.
+static STDERR_IS_MID_LINE: AtomicBool = AtomicBool::new(false);
+
 #[derive(Clone, Default)]
 pub struct Console {
     quiet: bool,
+    /// The terminal, if `--progress` draws on it.
     screen: Option<Arc<Mutex<Screen>>>,
 }
 
@@ -22,7 +32,8 @@ impl Console {
         self.screen.is_some()
     }
 
-    /// The console with which writes to stdout have to take turns, if they have to.
+    /// Returns the console on which to call [`Self::share`] for writes to stdout. Unless stdout is
+    /// a terminal, those writes cannot disturb the progress line, so that console has none.
     pub fn beside_stdout(&self) -> Self {
         if self.has_progress() && sys::stdout().is_terminal() {
             self.clone()
@@ -31,36 +42,44 @@ impl Console {
         }
     }
 
+    /// Prints `message` on a line of its own, unless `--quiet` was given.
     pub fn notice(&self, message: &str) {
         if !self.quiet {
             self.error(message);
         }
     }
 
+    /// Prints `message` on a line of its own, even if `--quiet` was given.
     pub fn error(&self, message: &str) {
-        self.write(format!("leaky: {message}\n").as_bytes());
+        let line_break = if STDERR_IS_MID_LINE.load(Ordering::Relaxed) { "\n" } else { "" };
+        self.write(format!("{line_break}leaky: {message}\n").as_bytes());
     }
 
+    /// Prints `error` with all its causes, unless it is a broken pipe that ends leaky silently.
     pub fn failure(&self, error: &anyhow::Error) {
         if !Exit::of(error).is_quiet() {
             self.error(&format!("{error:#}"));
         }
     }
 
+    /// Writes `text` to stderr unchanged.
     pub fn write(&self, text: &[u8]) {
-        // With stderr closed or full there is nobody to tell.
-        let _ = self.share(text.last(), || sys::write_all(sys::stderr(), text));
+        let Some(last_byte) = text.last() else { return };
+        STDERR_IS_MID_LINE.store(*last_byte != b'\n', Ordering::Relaxed);
+        // A failure to write to stderr is ignored, because there is nowhere else to report it.
+        let _ = self.share(Some(last_byte), || sys::write_all(sys::stderr(), text));
     }
 
-    /// Takes the progress line away while `write` puts text, ending in `last`, on the terminal.
-    pub fn share<T>(&self, last: Option<&u8>, write: impl FnOnce() -> T) -> T {
-        match last.zip(self.screen()) {
-            Some((&last, mut screen)) => screen.make_way(last, write),
+    /// Calls `write`, which puts text on the terminal, and keeps the progress line out of its way.
+    /// `last_byte` is the last byte of that text, or `None` if the text is empty.
+    pub fn share<T>(&self, last_byte: Option<&u8>, write: impl FnOnce() -> T) -> T {
+        match last_byte.zip(self.screen()) {
+            Some((&last_byte, mut screen)) => screen.make_way(last_byte, write),
             None => write(),
         }
     }
 
-    /// Shows `line` as the progress line, or takes that away if it is empty.
+    /// Shows `line` as the progress line. An empty `line` removes the progress line.
     pub fn draw(&self, line: String) {
         if let Some(mut screen) = self.screen() {
             screen.draw(line);
@@ -72,6 +91,7 @@ impl Console {
     }
 }
 
+/// Writes `text` to stdout, for the commands that only print something, such as `--help`.
 pub fn print(text: &str) -> anyhow::Result<()> {
     sys::write_all(sys::stdout(), text.as_bytes()).map_err(output_error)
 }
