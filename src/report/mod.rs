@@ -12,6 +12,7 @@ mod traffic;
 mod waits;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use indicatif::{BinaryBytes, HumanCount};
 
@@ -29,6 +30,9 @@ use crate::bucket::Bucket;
 use crate::console::Console;
 use crate::exit::Exit;
 use crate::pace::{Time, Unit};
+
+/// The longest that Ctrl-Z waits for the progress line to be removed, as stderr may be blocked.
+const TIME_TO_HIDE_PROGRESS: Duration = Duration::from_millis(200);
 
 /// What the reports are about.
 #[derive(Clone, Copy)]
@@ -137,6 +141,18 @@ impl Reporter {
     pub fn planned_stop(&mut self, reason: String) {
         self.is_stop_planned = true;
         self.notice(reason);
+    }
+
+    /// Removes the progress line until the next frame, and waits briefly for that to be done.
+    pub fn hide_progress(&mut self) {
+        if self.progress.is_some() {
+            let (done, is_done) = crossbeam_channel::bounded::<()>(0);
+            self.stderr.send(move |console| {
+                console.draw(String::new());
+                drop(done);
+            });
+            let _ = is_done.recv_timeout(TIME_TO_HIDE_PROGRESS);
+        }
     }
 
     pub fn stats_so_far(&mut self) {

@@ -89,6 +89,10 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
 
     // Up to here nothing has been read, so a signal could simply kill us.
     let signals = Signals::catch().context("cannot set up signal handling")?;
+    if (has_jobs && !is_dry_run) || console.has_progress() {
+        // Before Ctrl-Z stops leaky, the jobs must be stopped and the progress line removed.
+        signals.catch_suspend().context("cannot set up signal handling")?;
+    }
     let losses = Arc::new(Losses::new(dropped, input.framing, signals.waker())?);
     let unit = rules.rate().unit();
     let tally = Arc::new(Tally::new(unit));

@@ -137,7 +137,6 @@ impl Run {
                 start_writer(writer, Box::new(stream), &parts, messenger);
             }
             Engine::Jobs { settings, files, reader, writer: poller } => {
-                supervisor.catch_suspend()?;
                 let from_jobs = messenger.clone();
                 let host = Host {
                     bucket: bucket.clone(),

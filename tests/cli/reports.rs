@@ -128,6 +128,17 @@ fn progress_makes_way_for_records_and_messages() {
 }
 
 #[test]
+fn progress_keeps_to_the_bottom_row_when_a_later_program_may_print() {
+    let shown = on_terminal(&Sandbox::new(), "seq 1001 1009 | leaky 20/s -p | cat", None);
+    let (region_set, region_ended) = (shown.find("\x1b[1;23r"), shown.find("\x1b[r"));
+    assert!(region_set.is_some() && region_set < region_ended, "{shown:?}");
+    assert!(shown.contains("\x1b[24;1H") && shown.contains(" sent, "), "{shown:?}");
+    // Whatever leaky draws between saving and restoring the cursor is not in the output's rows.
+    let drawing = regex::Regex::new(r"\x1b7.*?\x1b8|\x1bD|\x1b\[[AJ]|\r").unwrap();
+    assert_eq!(drawing.replace_all(&shown, ""), seq(1001..=1009));
+}
+
+#[test]
 fn the_job_log_may_go_to_a_stderr_file_that_is_not_empty() {
     let sandbox = Sandbox::new();
     sandbox.write("log", "x\n").run("100/s --joblog /dev/stderr -- true 2>>log", "a\n").success();

@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
 
 pub use self::phases::Event;
@@ -78,11 +78,6 @@ impl Supervisor {
         self.messenger.clone()
     }
 
-    /// With jobs, Ctrl-Z has to be caught too, so that they can be stopped first.
-    pub fn catch_suspend(&self) -> Result<()> {
-        self.signals.catch_suspend().context("cannot set up signal handling")
-    }
-
     /// `drain` is how long the run may go on after a SIGTERM.
     pub fn oversee(mut self, parts: &Parts, drain: Option<Duration>) -> Exit {
         let mut shutdown = Shutdown::new(drain);
@@ -112,10 +107,12 @@ impl Supervisor {
         for signal in self.signals.pending() {
             if signal == Signal::USR1 {
                 self.reporter.stats_so_far();
-            } else if signal == Signal::TSTP
-                && let Some(jobs) = jobs
-            {
-                jobs.suspend(sys::stop_self);
+            } else if signal == Signal::TSTP {
+                self.reporter.hide_progress();
+                match jobs {
+                    Some(jobs) => jobs.suspend(sys::stop_self),
+                    None => sys::stop_self(),
+                }
             } else {
                 if let Some(jobs) = jobs {
                     jobs.note_signal();

@@ -156,5 +156,5 @@ fn read_messages(mut stderr: File) -> String {
     let mut messages = Vec::new();
     // A terminal that has been closed gives an error, not an end.
     let _ = stderr.read_to_end(&mut messages);
-    String::from_utf8_lossy(&messages).replace("\x1b[2K", "\n")
+    String::from_utf8_lossy(&messages).replace("\x1b[2K", "\n").replace("\x1b[J", "\n")
 }
