@@ -95,6 +95,15 @@ impl Rate {
         self.unit
     }
 
+    /// Returns the number of units per second, which is infinite for an unlimited rate.
+    pub fn per_second(self) -> f64 {
+        if self.is_unlimited() {
+            f64::INFINITY
+        } else {
+            self.amount as f64 * 1e9 / self.period_ns as f64
+        }
+    }
+
     /// Returns how many whole units may leave in `time` at this rate.
     pub fn amount_in(self, time: Duration) -> u64 {
         let amount = time.as_nanos().saturating_mul(self.amount.into()) / self.period_ns;

@@ -119,7 +119,8 @@ impl Reporter {
         }
         let draw_at = self.progress.as_mut().map(|progress| {
             let (counts, fill) = (self.tally.counts(), self.bucket.occupancy().fill);
-            if let Some(frame) = progress.frame(&counts, fill, self.subject, now)
+            let limit = self.bucket.overall_rate();
+            if let Some(frame) = progress.frame(&counts, fill, limit, self.subject, now)
                 && self.stderr.is_idle()
             {
                 self.stderr.send(move |console| console.draw(frame));

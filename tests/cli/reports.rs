@@ -76,6 +76,17 @@ fn progress_counts_what_the_rate_counts() {
 }
 
 #[test]
+fn progress_follows_an_order_before_another_record_has_left() {
+    for (order, shown) in [("rate 6/h", " sent, 6.0/h"), ("pause", " sent, 0.0/s, paused")] {
+        let script = format!(
+            "seq 9999 | leaky 50/s -p --name n | (head -20; leaky ctl n {order}; cat) > /dev/null"
+        );
+        let all = on_terminal(&Sandbox::new(), &script, Some(shown));
+        assert_eq!(all.matches("/s, paused").count(), all.matches(" 0.0/s, paused").count());
+    }
+}
+
+#[test]
 fn progress_says_why_nothing_leaves() {
     for (script, reason) in [
         ("seq 9 | leaky 9/s -p --quota 2/h", "quota used up"),

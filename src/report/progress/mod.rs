@@ -1,21 +1,19 @@
 //! The line that `--progress` draws.
 
+mod speed;
 mod total;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use indicatif::{BinaryBytes, HumanCount, HumanDuration};
 
+use self::speed::Speedometer;
 pub use self::total::Total;
 use super::{Counts, Subject, spell_rate};
 use crate::input::Size;
-use crate::pace::Obstacle;
-use crate::pace::{Time, Unit};
+use crate::pace::{Obstacle, Rate, Time, Unit};
 
 const BETWEEN_FRAMES: Duration = Duration::from_millis(125);
-/// The rate that is shown is the average over at least this long.
-const RATE_WINDOW: Duration = Duration::from_secs(3);
 /// A shorter wait is not shown, as it would only flicker.
 const NOTABLE_WAIT: Duration = Duration::from_millis(100);
 const LONG_ABSENCE: Duration = Duration::from_secs(1);
@@ -25,13 +23,12 @@ pub struct Progress {
     total: Total,
     started: Time,
     next_frame_at: Time,
-    /// What had been sent, each time that it was more.
-    samples: VecDeque<(Time, Size)>,
+    speed: Speedometer,
 }
 
 impl Progress {
     pub fn new(total: Total, now: Time) -> Self {
-        Self { total, started: now, next_frame_at: now, samples: VecDeque::new() }
+        Self { total, started: now, next_frame_at: now, speed: Speedometer::default() }
     }
 
     pub(super) fn next_frame_at(&self) -> Time {
@@ -44,6 +41,7 @@ impl Progress {
         &mut self,
         counts: &Counts,
         fill: f64,
+        limit: Rate,
         subject: Subject,
         now: Time,
     ) -> Option<String> {
@@ -52,12 +50,17 @@ impl Progress {
         }
         // A frame that is this late follows Ctrl-Z, and that time says nothing of the rate.
         if now.since(self.next_frame_at) > LONG_ABSENCE {
-            self.samples.clear();
+            self.speed.restart();
         }
         self.next_frame_at = now + BETWEEN_FRAMES;
-        self.sample(counts.sent, now);
+        let limit = match counts.obstacle {
+            Some(Obstacle::Paused { .. }) => 0.0,
+            _ => limit.per_second(),
+        };
+        self.speed.observe(counts.sent, limit, now);
+        let per_second = |unit| self.speed.per_second(unit, subject.unit, now);
         let total = self.total.get(subject.unit, counts, now.since(self.started));
-        let (sent, rate) = (counts.sent.get(subject.unit), self.per_second(subject.unit, now));
+        let (sent, rate) = (counts.sent.get(subject.unit), per_second(subject.unit));
         let rate = spell_rate(rate, subject.unit);
         let mut parts = vec![match subject.unit {
             Unit::Records => format!("{} sent, {rate}", HumanCount(sent)),
@@ -66,7 +69,7 @@ impl Progress {
         let obstacle = obstacle(counts, now);
         let time_left = total.filter(|_| obstacle.is_none()).and_then(|(unit, total)| {
             let left = total.saturating_sub(dealt_with(counts, unit));
-            Duration::try_from_secs_f64(left as f64 / self.per_second(unit, now)).ok()
+            Duration::try_from_secs_f64(left as f64 / per_second(unit)).ok()
         });
         parts.extend(obstacle.or(time_left.map(|left| format!("{:#} left", HumanDuration(left)))));
         let is_held = counts.held_since.is_some_and(|since| now.since(since) > NOTABLE_WAIT);
@@ -84,26 +87,6 @@ impl Progress {
         parts.push(format!("bucket {:.0}%", fill * 100.0));
         let bar = total.map(|(unit, total)| bar(dealt_with(counts, unit), total));
         Some(bar.unwrap_or_default() + &parts.join(", "))
-    }
-
-    fn sample(&mut self, sent: Size, now: Time) {
-        if self.samples.back().map_or(0, |(_, last)| last.records) < sent.records {
-            self.samples.push_back((now, sent));
-        }
-        while self.samples.len() > 2 && now.since(self.samples[1].0) >= RATE_WINDOW {
-            self.samples.pop_front();
-        }
-    }
-
-    /// Measured from one send to another, so that a slow rate does not flicker between sends.
-    fn per_second(&self, unit: Unit, now: Time) -> f64 {
-        let (Some(&(start, first)), Some(&(end, last))) =
-            (self.samples.front(), self.samples.back())
-        else {
-            return 0.0;
-        };
-        let time = end.since(start).max(now.since(end)).max(BETWEEN_FRAMES);
-        (last - first).get(unit) as f64 / time.as_secs_f64()
     }
 }
 
@@ -139,11 +122,12 @@ mod tests {
         let subject =
             Subject { noun: "line", unit: Unit::Records, has_jobs: true, is_dry_run: false };
         let (mut progress, sent) = (Progress::new(total, Time(0)), Size::record(1));
+        let limit = Rate::unlimited(Unit::Records);
         for second in 0..4 {
             let now = Time(0) + Duration::from_secs(second);
-            progress.frame(&Counts { sent, ..counts }, 0.0, subject, now);
+            progress.frame(&Counts { sent, ..counts }, 0.0, limit, subject, now);
         }
-        progress.frame(&counts, 0.5, subject, Time(0) + Duration::from_secs(4)).unwrap()
+        progress.frame(&counts, 0.5, limit, subject, Time(0) + Duration::from_secs(4)).unwrap()
     }
 
     #[test]

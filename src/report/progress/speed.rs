@@ -1,0 +1,79 @@
+//! Measures the rate that the progress line shows.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::input::Size;
+use crate::pace::{Time, Unit};
+
+/// The rate is averaged over at least this long, once the run has lasted long enough.
+const WINDOW: Duration = Duration::from_secs(3);
+/// When the limit changes by more than this factor, earlier measurements are discarded. Smaller
+/// changes are left to the average, because `--adapt` makes them all the time.
+const NOTABLE_CHANGE: f64 = 1.2;
+
+#[derive(Default)]
+pub struct Speedometer {
+    /// The total amount sent, sampled each time it was found to have grown. The oldest is first.
+    samples: VecDeque<(Time, Size)>,
+    /// The total amount sent when it was last observed.
+    sent: Size,
+    /// The limit, per second, at the time when the measurement began.
+    limit: Option<f64>,
+    /// The rate to show until there are two samples: the new limit after a change, and otherwise 0.
+    assumed: f64,
+}
+
+impl Speedometer {
+    /// Records that `sent` has been sent in all by `now`, and that the limit is `limit` per second.
+    pub fn observe(&mut self, sent: Size, limit: f64, now: Time) {
+        let old_limit = *self.limit.get_or_insert(limit);
+        if limit > old_limit * NOTABLE_CHANGE || old_limit > limit * NOTABLE_CHANGE {
+            self.restart();
+            self.limit = Some(limit);
+            self.assumed = if limit.is_finite() { limit } else { 0.0 };
+        } else if sent.records > self.sent.records {
+            self.samples.push_back((now, sent));
+        }
+        self.sent = sent;
+        while self.samples.len() > 2 && now.since(self.samples[1].0) >= WINDOW {
+            self.samples.pop_front();
+        }
+    }
+
+    /// Discards the measurements so far.
+    pub fn restart(&mut self) {
+        self.samples.clear();
+    }
+
+    /// Returns the amount of `unit` sent per second. `limit_unit` is the unit of the limit.
+    pub fn per_second(&self, unit: Unit, limit_unit: Unit, now: Time) -> f64 {
+        if self.samples.len() < 2 {
+            return if unit == limit_unit { self.assumed } else { 0.0 };
+        }
+        let ((start, first), (end, last)) = (self.samples[0], self.samples[self.samples.len() - 1]);
+        // Measuring from one write to another keeps a slow rate steady between writes. Once the
+        // silence since the last write is longer than that span, the rate falls towards zero.
+        let span = end.since(start).max(now.since(end));
+        (last - first).get(unit) as f64 / span.as_secs_f64()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pace::tests::ms;
+
+    #[test]
+    fn a_new_limit_shows_at_once_and_is_then_measured() {
+        let mut speed = Speedometer::default();
+        let mut observe = |records, limit, at| {
+            speed.observe(Size { records, bytes: 0 }, limit, ms(at));
+            speed.per_second(Unit::Records, Unit::Records, ms(at))
+        };
+        assert_eq!([observe(1, 100.0, 0), observe(101, 100.0, 1000)], [0.0, 100.0]);
+        assert_eq!([observe(150, 2.0, 1500), observe(151, 2.0, 2000)], [2.0, 2.0]);
+        assert_eq!(observe(152, 2.0, 3000), 1.0);
+        assert_eq!(observe(152, 0.0, 3100), 0.0);
+    }
+}
