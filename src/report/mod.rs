@@ -232,8 +232,14 @@ impl Reporter {
 
     fn print_stats(&mut self, format: StatsFormat, counts: &Counts) {
         let now = self.bucket.clock().now();
-        let stats =
-            Stats::new(counts, self.tally.traffic(), self.bucket.occupancy(), self.started, now);
+        let stats = Stats::new(
+            self.subject,
+            counts,
+            self.tally.traffic(),
+            self.bucket.occupancy(),
+            self.started,
+            now,
+        );
         let text = stats.render(format, self.subject);
         self.stderr.send(move |console| console.write(text.as_bytes()));
     }

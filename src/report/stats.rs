@@ -42,6 +42,7 @@ pub struct Stats {
 
 impl Stats {
     pub fn new(
+        subject: Subject,
         counts: &Counts,
         traffic: Traffic,
         occupancy: Occupancy,
@@ -50,7 +51,10 @@ impl Stats {
     ) -> Self {
         let rounded = |number: f64| (number * 1e6).round() / 1e6;
         let seconds = |time: Duration| rounded(time.as_secs_f64());
-        let (incoming, outgoing) = (traffic.rates(Direction::In), traffic.rates(Direction::Out));
+        let (incoming, outgoing) = (
+            traffic.rates(Direction::In, subject.has_jobs),
+            traffic.rates(Direction::Out, subject.has_jobs),
+        );
         Self {
             read: counts.read.records,
             sent: counts.sent.records,
@@ -110,7 +114,8 @@ impl Stats {
             [("in", Direction::In), ("out", Direction::Out), ("drop", Direction::Dropped)]
         {
             if self.read > 0 && (direction != Direction::Dropped || self.dropped > 0) {
-                let (bars, rates) = (self.traffic.draw(direction), self.traffic.rates(direction));
+                let (bars, rates) =
+                    (self.traffic.draw(direction), self.traffic.rates(direction, subject.has_jobs));
                 let [mean, peak] = [rates.mean, rates.peak].map(|it| spell_rate(it, subject.unit));
                 // One in the busiest second says nothing of a slow rate.
                 let peak = if rates.mean < 1.0 && rates.peak <= 1.0 {

@@ -36,6 +36,7 @@ struct Series {
     first: Option<Time>,
     records: u64,
     last: Time,
+    last_amount: u64,
     /// The latest second in which anything passed, and how much has in it.
     second: u64,
     in_second: u64,
@@ -76,11 +77,13 @@ impl Traffic {
     /// ```
     ///
     /// Drops are spread over the time of the input. What passed all at once counts as a second's worth.
-    pub fn rates(&self, direction: Direction) -> Rates {
+    pub fn rates(&self, direction: Direction, has_jobs: bool) -> Rates {
         let series = &self.series[direction as usize];
         let (total, records) = (series.total as f64, series.records as f64);
         let (amount, span) = match direction {
             Direction::Dropped => (total, self.series[Direction::In as usize].span()),
+            // All the records of a batch leave together, so the whole last job is left out.
+            Direction::Out if has_jobs => (total - series.last_amount as f64, series.span()),
             Direction::In | Direction::Out => (total - total / records, series.span()),
         };
         let is_at_once = span.is_zero() || (direction != Direction::Out && span < READ_AT_ONCE);
@@ -105,6 +108,7 @@ impl Series {
     fn add(&mut self, amount: u64, second: u64, at: Time) {
         self.total += amount;
         self.last = at;
+        self.last_amount = amount;
         self.first.get_or_insert(at);
         if second > self.second {
             self.second = second;
@@ -135,6 +139,7 @@ impl Default for Series {
             first: None,
             records: 0,
             last: Time::LONG_AGO,
+            last_amount: 0,
             second: 0,
             in_second: 0,
             busiest_second: 0,
@@ -168,7 +173,7 @@ mod tests {
         assert_eq!(traffic.draw(Direction::In), format!("{}█{}", "▂".repeat(15), "▂".repeat(16)));
         assert_eq!(traffic.draw(Direction::Out), format!("▂▂▂▂{}", "▁".repeat(28)));
         assert_eq!(
-            (traffic.rates(Direction::In).peak, traffic.rates(Direction::Out).mean),
+            (traffic.rates(Direction::In, false).peak, traffic.rates(Direction::Out, false).mean),
             (200.0, 1.0)
         );
     }
@@ -179,6 +184,6 @@ mod tests {
         for at in [ms(0), ms(1)] {
             traffic.add(Direction::In, Size { records: 20, bytes: 40 }, Unit::Records, at);
         }
-        assert_eq!(traffic.rates(Direction::In).mean, 40.0);
+        assert_eq!(traffic.rates(Direction::In, false).mean, 40.0);
     }
 }

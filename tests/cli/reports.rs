@@ -214,3 +214,9 @@ fn stats_give_the_rates_and_draw_the_run() {
                 drop  ▇   mean 6.0/s, peak 6.0/s\n";
     assert!(text.ends_with(rows), "{text}");
 }
+
+#[test]
+fn with_batches_the_rates_count_records() {
+    let stats = stats(&stderr(&leaky("2/s -n 200 --stats=json -- true", seq(1..=600))));
+    assert!((100.0..=401.0).contains(&stats["rate_out"].as_f64().unwrap()), "{stats}");
+}
