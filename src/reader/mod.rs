@@ -122,7 +122,7 @@ impl Reader {
         for segment in deferred.into_iter().rev() {
             self.pending.push_front(segment);
         }
-        self.report_dropped(dropped)?;
+        self.report_dropped(dropped);
         Ok(Step::Continue)
     }
 
@@ -200,9 +200,9 @@ impl Reader {
     }
 
     /// Counts `dropped`, has the drops announced, and saves the records to the `--dropped` file.
-    fn report_dropped(&mut self, dropped: Vec<Segment>) -> Result<()> {
+    fn report_dropped(&mut self, dropped: Vec<Segment>) {
         if dropped.is_empty() {
-            return Ok(());
+            return;
         }
         let size: Size = dropped.iter().map(Segment::counted).sum();
         self.tally
@@ -214,6 +214,6 @@ impl Reader {
             self.losses.count_by_key(&dropped, |segment| rule.key_of(segment).into());
         }
         self.losses.announce();
-        self.losses.save(dropped)
+        self.losses.save(dropped);
     }
 }

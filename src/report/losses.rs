@@ -76,9 +76,8 @@ impl Losses {
     }
 
     /// Appends dropped records to the `--dropped` file. This blocks while the file is a full pipe.
-    pub fn save(&self, segments: Vec<Segment>) -> Result<()> {
+    pub fn save(&self, segments: Vec<Segment>) {
         self.write(|file| file.save(segments));
-        Ok(())
     }
 
     /// Appends the records that are unsent at the end of the run, and completes the file.
