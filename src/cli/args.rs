@@ -6,8 +6,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum, ValueHint};
 
+use super::bucket::BucketArgs;
 use super::jobs::JobArgs;
-use super::limits::{BucketArgs, KeyArgs, LimitArgs};
+use super::keys::KeyArgs;
+use super::limits::LimitArgs;
 use super::logs::LogArgs;
 use super::named::NamedCommand;
 use super::records::RecordArgs;

@@ -10,7 +10,8 @@ use anyhow::Result;
 use clap::{Args, ValueHint};
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{units, usage};
+use super::units;
+use super::usage::usage;
 use crate::input::QuotaRule;
 use crate::jobs::{
     Command, CommandOptions, FieldSyntax, JobSettings, NoRetry, RefusalDetector, RetryPolicy,

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 use clap::Args;
 
-use super::usage;
+use super::usage::usage;
 use crate::bucket::Overflow;
 use crate::input::{Framing, Matcher};
 use crate::output::Mark;

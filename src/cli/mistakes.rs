@@ -7,10 +7,9 @@ use clap::ValueEnum;
 use clap::error::{ContextKind, ErrorKind};
 
 use super::args::Throttle;
-use super::own_words;
 use crate::jobs::find_program;
 use crate::output::Stamp;
-use crate::quote::{escaped, quoted_name, shell_word, without_password};
+use crate::quote::{quoted_name, shell_word};
 use crate::report::StatsFormat;
 
 /// An option that is given again overrides itself, so that an alias can hold defaults. But whoever
@@ -25,6 +24,11 @@ const SINGLE_OPTIONS: [&str; 8] = [
     "--record-start",
     "--refused",
 ];
+
+/// Returns leaky's own arguments: the `words` after the program's name and before `--`.
+pub fn own_words(words: &[OsString]) -> impl Iterator<Item = &str> {
+    words.iter().skip(1).filter_map(|word| word.to_str()).take_while(|&word| word != "--")
+}
 
 /// A mistake in a command line that clap has accepted.
 pub fn in_accepted(args: &Throttle, words: &[OsString]) -> Option<String> {
@@ -93,13 +97,4 @@ pub fn in_refused(mut error: clap::Error) -> String {
     let kept: Vec<_> =
         lines.filter(|line| !line.is_empty() && !line.starts_with("For more")).collect();
     kept.join("\n")
-}
-
-/// `message` with no control character, and no password that `words` have.
-pub fn safe_to_show(mut message: String, words: &[OsString]) -> String {
-    for word in words {
-        message = without_password(message, word);
-    }
-    let lines: Vec<_> = message.lines().map(|line| escaped(line.as_bytes())).collect();
-    lines.join("\n")
 }

@@ -1,9 +1,12 @@
 //! The command line: from words to checked settings.
 
 mod args;
+mod bucket;
 mod generated;
 mod help;
+mod invocation;
 mod jobs;
+mod keys;
 mod limits;
 mod logs;
 mod mistakes;
@@ -13,6 +16,7 @@ mod replay;
 mod reports;
 mod settings;
 mod units;
+mod usage;
 
 use std::ffi::OsString;
 
@@ -21,16 +25,10 @@ use clap::Parser;
 use clap::error::ErrorKind;
 
 use self::args::Cli;
+pub use self::invocation::Invocation;
+use self::mistakes::own_words;
+use self::usage::{safe_to_show, usage};
 use crate::exit::Exit;
-use crate::named::Location;
-use crate::run::{Control, Settings, WaitSettings};
-
-pub enum Invocation {
-    Throttle(Box<Settings>),
-    Wait(WaitSettings),
-    Control(Location, Control),
-    Print(String),
-}
 
 pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
     let has_subcommand = matches!(own_words(&words).next(), Some("wait" | "ctl"));
@@ -47,16 +45,7 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
         Err(error) => Err(usage(mistakes::in_refused(error))),
     };
     invocation.map_err(|error| match Exit::of(&error) {
-        Exit::Usage => usage(mistakes::safe_to_show(error.to_string(), &words)),
+        Exit::Usage => usage(safe_to_show(error.to_string(), &words)),
         _ => error,
     })
-}
-
-/// The words that are meant for leaky: those between its own name and `--`.
-fn own_words(words: &[OsString]) -> impl Iterator<Item = &str> {
-    words.iter().skip(1).filter_map(|word| word.to_str()).take_while(|&word| word != "--")
-}
-
-fn usage(message: impl std::fmt::Display) -> anyhow::Error {
-    Exit::Usage.because(message)
 }

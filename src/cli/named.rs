@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
+use super::invocation::Invocation;
 use super::limits::{distinct, pacer};
 use super::units::{self, Amount};
-use super::{Invocation, usage};
+use super::usage::usage;
 use crate::input::QuotaRule;
 use crate::named::{Location, Order};
 use crate::pace::{Cost, Rate, Unit};

@@ -8,7 +8,8 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use super::{units, usage};
+use super::units;
+use super::usage::usage;
 use crate::input::csv::CsvOptions;
 use crate::input::{Columns, Field, Framing};
 

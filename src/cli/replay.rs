@@ -5,7 +5,7 @@ use std::str::FromStr;
 use anyhow::Result;
 use clap::Args;
 
-use super::usage;
+use super::usage::usage;
 use crate::input::{Columns, Field, FieldReader, ReplaySettings};
 
 #[derive(Args)]

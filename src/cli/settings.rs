@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::args::{Cli, Throttle};
+use super::invocation::Invocation;
 use super::units::Amount;
-use super::{Invocation, generated, jobs, limits, named, records};
+use super::{bucket, generated, jobs, keys, limits, named, records};
 use crate::bucket::BucketSettings;
 use crate::input::{Content, Framing, InputSettings, Measure, QuotaRule, Source};
 use crate::jobs::FieldSyntax;
@@ -31,8 +32,8 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
     let rate = other_unit.map_or(rate, |unit| rate.preferring(unit));
     let columns = records::columns(&args.records)?;
     let fields = FieldSyntax { columns: &columns, json: args.records.json };
-    let key_rule = limits::key_rule(&args.keys, &columns)?;
-    let overflow = limits::overflow(&args.bucket)?;
+    let key_rule = keys::key_rule(&args.keys, &columns)?;
+    let overflow = bucket::overflow(&args.bucket)?;
     let is_dry_run = args.time.dry_run;
     let has_jobs = !args.command.is_empty();
     let (quotas, costs) = limits::quotas(&args.limits, &columns)?;
@@ -46,10 +47,9 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
         || has_jobs;
     let pacer = limits::pacer(rate, args.limits.burst)?;
     let (overall, per_key) = match key_rule {
-        Some(_) => (
-            Pacer::new(limits::total(rate, &args.keys, args.limits.name.is_some())?, 1),
-            Some(pacer),
-        ),
+        Some(_) => {
+            (Pacer::new(keys::total(rate, &args.keys, args.limits.name.is_some())?, 1), Some(pacer))
+        }
         None => (pacer, None),
     };
     let jobs = jobs::settings(&args.command, &args.jobs, fields, &quotas, pacer)?;
@@ -116,7 +116,7 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
         destination: match jobs {
             Some(jobs) => Destination::Jobs(jobs.into()),
             None => Destination::Stdout(StreamSettings {
-                hold_for: limits::hold_for(&args.bucket),
+                hold_for: bucket::hold_for(&args.bucket),
                 mark,
                 has_exempt: !args.logs.pass.is_empty(),
             }),
