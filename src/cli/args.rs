@@ -1,5 +1,6 @@
-//! The arguments as clap sees them. The help, the man page and the completions come from here.
-//! Each group of options has a file of its own, with its checks.
+//! The top level of the clap definition. The doc comments on options, here and in the files of the
+//! option groups, are the text of the help and the man page; `help.rs` explains which part goes
+//! where.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ use super::reports::ReportArgs;
 use super::units;
 use crate::pace::Rate;
 
+/// The four forms of the command line. Later lines are indented to line up after `Usage: `.
 pub const USAGE: &str = "\
 leaky [OPTIONS] RATE [FILE]...
        leaky [OPTIONS] RATE [FILE]... -- COMMAND [ARG]...
@@ -26,8 +28,8 @@ leaky [OPTIONS] RATE [FILE]...
 
 /// Pace lines, bytes or jobs at an even rate
 ///
-/// leaky reads records into a bucket and lets them out at a fixed, even rate. The first leaves at
-/// once. It never bursts to catch up, and never loses a record without saying so.
+/// leaky reads records into a bucket and lets them out at a fixed, even rate. The first record
+/// leaves at once. leaky never bursts to catch up, and never loses a record without saying so.
 #[derive(Parser)]
 #[command(
     name = "leaky",
@@ -46,29 +48,31 @@ pub struct Cli {
     pub throttle: Throttle,
 }
 
+// The arguments of the main form, `leaky RATE`, as opposed to `leaky wait` and `leaky ctl`.
 #[derive(Args)]
 pub struct Throttle {
     /// How fast: 10/s, 100/min, 1/3s, 64kB/s, unlimited
     ///
-    /// With no period, a rate is per second. 1M and 1Mb are refused, as each has two readings.
+    /// A rate without a period is per second. 1M and 1Mb are rejected as ambiguous: write 1000000,
+    /// 1MB or 1Mbit.
     #[arg(value_parser = units::rate, required_unless_present = "generate")]
     pub rate: Option<Rate>,
 
-    /// Input, in order; - or none is stdin
+    /// The files to read, in order; - or no FILE means stdin
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub files: Vec<PathBuf>,
 
-    /// Start this once for each record
+    /// The command to start for each record
     ///
-    /// Each {} in an argument is replaced by the record; see MARKERS. With no marker, the record is
-    /// appended. No shell is involved. Blank lines are skipped, and CRLF and a byte-order mark are
-    /// removed.
+    /// Each {} in an argument is replaced by the record; see MARKERS. If the command has no marker,
+    /// the record is appended as its last argument. No shell is involved. Blank lines in the input
+    /// are skipped, and CRLF and a byte-order mark are removed.
     #[arg(last = true, value_hint = ValueHint::CommandName)]
     pub command: Vec<OsString>,
 
     /// Print the man page or shell completions
     ///
-    /// They go to stdout, for you to save where man or your shell looks for them.
+    /// The text goes to stdout. Save it where man or your shell looks for such files.
     #[arg(long, value_name = "WHAT", exclusive = true, hide_short_help = true)]
     pub generate: Option<Document>,
 
@@ -90,6 +94,7 @@ pub struct Throttle {
     pub reports: ReportArgs,
 }
 
+/// A file that `--generate` can print.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Document {
     Man,

@@ -17,17 +17,18 @@ use crate::output::HoldFor;
 pub struct BucketArgs {
     /// How much may wait: 500, 4MiB or 2s
     ///
-    /// The default is one second's worth, at least one record, and at most 4 MiB when blocking.
-    /// Blocking with keys, it is all of --max-memory, so that a sorted list runs side by side. A
-    /// record that can leave at once takes no room.
-    #[arg(short, long, value_name = "N|SIZE|DURATION", value_parser = units::room)]
+    /// The default is what RATE lets out in one second, but at least one record, and at most 4 MiB
+    /// in blocking mode. In blocking mode with keys, the default is all of --max-memory, so that
+    /// the keys of a sorted list can run side by side. A record that can leave at once does not
+    /// count.
+    #[arg(short, long, value_name = "N|SIZE|DURATION", value_parser = units::capacity)]
     pub capacity: Option<Capacity>,
 
     /// When full: block, drop-newest, drop-oldest or fail
     ///
-    /// block, the default, stops reading. drop-newest drops the record that does not fit.
-    /// drop-oldest drops the one that has waited longest. fail stops reading, sends what was
-    /// accepted and exits 3.
+    /// block, the default, stops reading until there is room. drop-newest drops the record that
+    /// does not fit. drop-oldest drops the record that has waited longest. fail stops reading,
+    /// sends the records that were accepted, and exits 3.
     #[arg(long, value_name = "MODE", hide_possible_values = true, hide_short_help = true)]
     pub overflow: Option<OverflowMode>,
 
@@ -37,17 +38,17 @@ pub struct BucketArgs {
     #[arg(short, long)]
     pub drop: bool,
 
-    /// Append records that were read and not sent
+    /// Append dropped and unsent records to FILE
     ///
-    /// That is overflow, and whatever was waiting when a signal or an error ended the run, with the
-    /// jobs that it interrupted. Jobs that failed are not saved; --joblog has those.
+    /// Unsent records are those that were waiting when a signal or an error ended the run, and
+    /// those of interrupted jobs. The records of failed jobs are not saved; --joblog lists them.
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub dropped: Option<PathBuf>,
 
-    /// At SIGTERM, go on for this long to send the rest
+    /// After SIGTERM, keep sending for up to this long
     ///
-    /// leaky keeps reading and sending at the rate, and exits as usual once the input has ended and
-    /// the bucket is empty. After DURATION, or at a second signal, it stops.
+    /// leaky keeps reading and sending at RATE, and exits as usual once the input has ended and the
+    /// bucket is empty. It stops after DURATION, or at a second signal.
     #[arg(long, value_name = "DURATION", value_parser = units::duration, hide_short_help = true)]
     pub drain: Option<Duration>,
 
@@ -59,18 +60,18 @@ pub struct BucketArgs {
     #[arg(long, value_name = "DURATION", value_parser = units::duration, hide_short_help = true)]
     pub max_wait: Option<Duration>,
 
-    /// Bound on all that is held
+    /// Limit the memory for records
     ///
-    /// At this bound the bucket counts as full. A single record that is larger is an error.
+    /// At this limit the bucket counts as full. A single record that is larger is an error.
     #[arg(long, value_name = "SIZE", value_parser = units::size, default_value = "256MiB", hide_short_help = true)]
     pub max_memory: u64,
 
-    /// Wait for a slow reader, as for xargs
+    /// Send a record only when the previous one has been read
     ///
-    /// When stdout is a pipe to xargs or GNU parallel, the next record is held while an earlier
-    /// one lies unread, so that a stall is not followed by a clump of jobs (two can still start
-    /// together, as xargs reads ahead). This does the same for any
-    /// reader, such as a `while read` loop that calls an API. Linux only.
+    /// If a program stalls, records collect in the pipe, and the program then handles them in a
+    /// burst. leaky prevents that by default when stdout is a pipe to xargs or GNU parallel,
+    /// although xargs reads ahead and can still start two jobs together. --hold does the same for
+    /// any program, such as a `while read` loop that calls an API. Linux only.
     #[arg(
         long,
         overrides_with = "write_ahead",
@@ -79,7 +80,7 @@ pub struct BucketArgs {
     )]
     pub hold: bool,
 
-    /// Wait for no reader, not even xargs
+    /// Turn --hold off, even for xargs and parallel
     #[arg(long, hide_short_help = true)]
     pub write_ahead: bool,
 }
@@ -92,6 +93,7 @@ pub enum OverflowMode {
     Fail,
 }
 
+/// Returns the overflow mode that `--overflow` and `--drop` select, or an error if they conflict.
 pub fn overflow(args: &BucketArgs) -> Result<Overflow> {
     Ok(match (args.overflow, args.drop) {
         (Some(OverflowMode::DropNewest), _) | (None, true) => Overflow::DropNewest,
@@ -104,6 +106,7 @@ pub fn overflow(args: &BucketArgs) -> Result<Overflow> {
     })
 }
 
+/// Returns which programs reading stdout make leaky hold a record until the previous one is read.
 pub fn hold_for(args: &BucketArgs) -> HoldFor {
     match (args.hold, args.write_ahead) {
         (true, _) => HoldFor::Any,

@@ -1,17 +1,28 @@
-//! The text of `-h` and `--help`. An option is described once, in its doc comment:
+//! The text of `-h` and `--help`. Each option is described once, in its doc comment:
 //!
-//! - `-h` has the first paragraph, unless the option has `hide_short_help`.
-//! - `--help` has the first paragraph of every option.
-//! - The man page has all the paragraphs.
+//! - `-h` shows the first paragraph, unless the option has `hide_short_help`.
+//! - `--help` shows the first paragraph of every option.
+//! - The man page shows all paragraphs.
 
 use clap::CommandFactory;
 
 use super::args::Cli;
 
+/// The definitions that precede the options in `--help` and the man page, laid out like [`NOTES`].
+pub const TERMS: &str = "Terms:
+  record   One line of input, unless an option under Records says otherwise
+  bucket   The queue in which records wait; --name shares its limits among runs
+  turn     A moment at which the limits let a record leave or a job start
+  job      COMMAND, run for one record or for one batch of records
+  try      One run of a job's command; a job that is retried has several
+  RE       A regular expression";
+
+/// The last line of `-h`.
 const SHORT_NOTES: &str =
     "RATE is like 10/s, 100/min or 5MB/s. Try `seq 5 | leaky 2/s -t`, or see --help.";
 
-/// For `--help` and the man page.
+/// The sections after the options, in `--help` and the man page. Blank lines separate the sections.
+/// Each has a heading that ends in a colon, and a body indented by two spaces.
 pub const NOTES: &str = r#"Rates and times:
   Records   10/s  0.5/s  100/min  5000/hour  1/3s  5/15s  1e6/s
   Bytes     960B/s  64kB/s (1000)  1.5MiB/s (1024)  10Mbit/s  10Mbps
@@ -20,16 +31,17 @@ pub const NOTES: &str = r#"Rates and times:
 
 Markers:
   {}          The record            {#}          Its number, from 1
-  {.}         With no extension     {/}  {/.}    Its last part, as a path
-  {//}        Its parent            {3}          A column, with -F or --csv
+  {.}         Without extension     {/}  {/.}    Its file name
+  {//}        Its directory         {3}          A column, with -F or --csv
   {city}      A cell, with --csv    {.user.id}   A value, with --json
   Add :url to percent-encode, or :json for a JSON string with its quotes:
   {:url}  {city:json}. Without braces, 3, city and .user.id are FIELDs.
-  With -n, a word with a marker is repeated; :url and :json join by commas.
+  With -n, an argument with a marker is repeated for each record, but the
+  values of :url and :json markers are joined with commas.
 
 Examples:
-  Keep to a server's "5 a second". That needs --quota 5/s: RATE alone
-  spaces the starts, but uneven delays can bring six into one second.
+  Keep to a server's "5 a second". That needs --quota 5/s: RATE spaces the
+  starts, but uneven network delays can bring six requests into one second.
     leaky 5/s --quota 5/s -j4 ids.txt \
       -- curl -fsSL 'https://api.example/{:url}' >> out
   Find an API's limit, survive hangs, and resume when run again. While
@@ -43,15 +55,15 @@ Examples:
     leaky ctl backup rate 20MiB/s
 
 Exit status:
-  0     All input was dealt with, also if some was dropped as asked
-  1     A read, a write or a named bucket failed
+  0     Success, including when records were dropped as requested
+  1     Reading, writing or using a named bucket failed
   2     Bad usage
   3     Overflow with --overflow fail, or no turn within --max-wait or --timeout
   123   A job failed, or the server refused everything for an hour
   126   COMMAND cannot be run
   127   COMMAND was not found"#;
 
-/// `-h`, which fits two screens.
+/// Returns the text of `-h`, which lists the common options in at most 48 lines.
 pub fn short() -> String {
     let mut command = Cli::command()
         .help_template("{about}\n{usage-heading} {usage}\n\n{all-args}{after-help}")
@@ -67,10 +79,13 @@ pub fn short() -> String {
     command.render_help().to_string()
 }
 
-/// `--help`.
+/// Returns the text of `--help`, which lists every option.
 pub fn long() -> String {
     let mut command = Cli::command()
-        .after_help(format!("{NOTES}\n\n`man leaky` has the detail of each option."))
+        .help_template(format!(
+            "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{TERMS}\n\n{{all-args}}{{after-help}}"
+        ))
+        .after_help(format!("{NOTES}\n\n`man leaky` describes each option in detail."))
         .disable_help_flag(true)
         .mut_args(|arg| arg.hide_short_help(false));
     command.render_help().to_string()

@@ -1,4 +1,4 @@
-//! The options that start a command for each record.
+//! The options for jobs, which apply when a command follows `--`.
 
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
@@ -20,138 +20,146 @@ use crate::jobs::{
 use crate::pace::Pacer;
 
 #[derive(Args)]
-#[command(next_help_heading = "Jobs")]
+#[command(next_help_heading = "Jobs (with -- COMMAND)")]
 pub struct JobArgs {
     /// How many jobs run at once [default: 1]
     ///
-    /// Above 1, each job's stdout is written in one piece when it ends.
-    #[arg(short, long, value_name = "N", value_parser = units::ordinal, requires = "command")]
+    /// Above 1, each job's stdout is collected, and written in one piece when the job ends.
+    #[arg(short, long, value_name = "N", value_parser = units::positive_count, requires = "command")]
     pub jobs: Option<NonZeroUsize>,
 
     /// Give up to N records to one job
     ///
-    /// An argument with a marker is repeated for each record, but :url and :json values are joined
-    /// with commas. A batch fills for a second, or until RATE lets it start. RATE, -j and retries
-    /// count jobs.
-    #[arg(short = 'n', long, value_name = "N", value_parser = units::ordinal, requires = "command")]
+    /// An argument with a marker is repeated for each record, but the values of :url and :json
+    /// markers are joined with commas. An argument that contains :// or = cannot be repeated, and
+    /// neither can an argument of curl. A batch collects records for a second, or until RATE lets
+    /// it start. RATE, -j and --retries count jobs, not records.
+    #[arg(short = 'n', long, value_name = "N", value_parser = units::positive_count, requires = "command")]
     #[arg(conflicts_with_all = ["key_field", "key_regex", "tag"])]
     pub batch: Option<NonZeroUsize>,
 
     /// How many jobs of one key run at once
     ///
-    /// A key that is at its limit delays no other.
-    #[arg(long, value_name = "N", value_parser = units::ordinal, requires = "command", requires = "key")]
+    /// A key that has reached this limit does not delay other keys.
+    #[arg(long, value_name = "N", value_parser = units::positive_count, requires = "command", requires = "key")]
     #[arg(hide_short_help = true)]
     pub jobs_per_key: Option<NonZeroUsize>,
 
-    /// The marker to use in place of {}
+    /// Use TEXT in place of {}, and treat all braces as text
     #[arg(short = 'I', long, value_name = "TEXT", requires = "command", hide_short_help = true)]
     pub replace: Option<OsString>,
 
     /// Write the outputs in input order
     ///
-    /// A slow job does not stop the others. Their output waits for it, in memory or in $TMPDIR.
-    /// With --done, the jobs whose output was waiting for an interrupted one run again on a resume,
-    /// to keep the order. A job that failed gets its place at the end.
+    /// A slow job does not stop later jobs. Their output waits in memory or in $TMPDIR. With
+    /// --done, jobs whose output was waiting for an interrupted job run again on a resume, to keep
+    /// the order. The output of a failed job that succeeds on a resume comes at the end.
     #[arg(short, long, requires = "command")]
     pub keep_order: bool,
 
     /// Start each line of output with its record
     ///
-    /// That is the record and a tab, or TEMPLATE, which takes markers and \t: --tag='{},' adds the
-    /// answer to a CSV row. It applies to stdout and stderr.
+    /// The default tag is the record and a tab. TEMPLATE may contain markers and \t: --tag='{},'
+    /// appends the output to a CSV row. Both stdout and stderr are tagged.
     #[arg(long, value_name = "TEMPLATE", num_args = 0..=1, require_equals = true, requires = "command")]
     pub tag: Option<Option<OsString>>,
 
-    /// Pass on each line of stdout as it comes
+    /// Write each line of a job's stdout as it comes
     ///
-    /// Lines of different jobs then take turns, so it does not go with the options that promise
-    /// each result once or in order.
+    /// The lines of different jobs are then interleaved. This cannot be combined with -k, --done,
+    /// --retries or --adapt, which hold output back until a job has ended.
     #[arg(long, requires = "command", conflicts_with_all = ["keep_order", "done", "retries", "adapt"])]
     #[arg(hide_short_help = true)]
     pub line_buffer: bool,
 
     /// Give the record to the job as its stdin
     ///
-    /// It comes with its ending, may be of any size, and is not appended as an argument.
+    /// The record includes its line ending and may be of any size. It is not appended as an
+    /// argument.
     #[arg(long, requires = "command")]
     pub stdin: bool,
 
-    /// End a try that runs longer than this
+    /// End a command that runs longer than this
     ///
-    /// Its process group gets SIGTERM, and SIGKILL a second later. It has failed, and may be retried.
+    /// The command's process group gets SIGTERM, and SIGKILL a second later. The try counts as
+    /// failed, so --retries applies.
     #[arg(long, value_name = "DURATION", value_parser = timeout, requires = "command")]
     pub timeout: Option<Duration>,
 
     /// Start a failed job again, up to N times
     ///
     /// Each try takes a turn, and finds its number in LEAKY_TRY. The stdout of a try that is
-    /// retried goes to stderr.
+    /// retried goes to stderr. curl must have -f, or else --no-fail.
     #[arg(long, value_name = "N", requires = "command")]
     pub retries: Option<u16>,
 
-    /// The wait before the first retry [default: 1s]
+    /// The delay before the first retry [default: 1s]
     ///
-    /// It doubles with each retry, up to a minute. 0 means none. A waiting retry holds no slot.
+    /// The delay doubles with each retry, up to a minute. 0 means no delay. A job that is waiting
+    /// for its retry does not count toward -j.
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     #[arg(requires = "command", hide_short_help = true)]
     pub retry_delay: Option<Duration>,
 
-    /// Never retry a failure whose stderr matches
+    /// Never retry a failed job whose stderr matches RE
     ///
-    /// Nor is it a refusal. The default matches an exhausted account, and a request that is too
-    /// large for the limit.
+    /// --adapt does not treat such a failure as a refusal either. The default pattern matches the
+    /// errors for an exhausted account, and for a request that is larger than the rate limit
+    /// allows.
     #[arg(long, value_name = "RE", value_parser = pattern, requires = "command", hide_short_help = true)]
     pub no_retry: Option<Regex>,
 
     /// Find the rate that the server allows, up to RATE
     ///
-    /// A try is refused if it exits 75, or fails and its stderr has a Retry-After, status 429, 503
-    /// or 529, or words such as "rate limit". Then only single probes start until one succeeds,
-    /// and the rate is cut to what the server has accepted. A refused record is tried again and
-    /// uses none of --retries. With keys, each key adapts by itself.
+    /// A try counts as refused by the server if it exits 75, or if it fails and its stderr has a
+    /// Retry-After, status 429, 503 or 529, or words such as "rate limit". After a refusal, leaky
+    /// starts one try at a time until one succeeds, and lowers the rate to what the server has
+    /// accepted. A refused job is tried again without using up --retries. With keys, each key
+    /// adapts separately.
     ///
-    /// Call curl with -fsS. It reports a Retry-After with
-    /// -w '%{onerror}%{stderr}Retry-After: %header{retry-after}\n'.
+    /// Call curl with -fsS. To make it print a Retry-After, add -w '%{onerror}%{stderr}Retry-After:
+    /// %header{retry-after}\n'.
     #[arg(long, requires = "command")]
     pub adapt: bool,
 
-    /// What a refused try has on its stderr
+    /// For --adapt, the text on stderr that means a refusal
     ///
-    /// It replaces the pattern of --adapt. Exit status 75 still counts.
+    /// RE replaces the default words. Exit status 75 still counts as a refusal.
     #[arg(long, value_name = "RE", value_parser = pattern, requires = "adapt", hide_short_help = true)]
     pub refused: Option<Regex>,
 
-    /// Stop after N records have failed in a row
+    /// Stop after N jobs in a row have failed
     ///
-    /// Nothing new starts, running jobs finish, and the exit status is 123. While N records in a
-    /// row wait for a retry, only those retries start.
-    #[arg(long, value_name = "N", value_parser = units::ordinal, requires = "command")]
+    /// No new job starts, running jobs finish, and the exit status is 123. While N jobs in a row
+    /// are waiting for a retry, only those retries start.
+    #[arg(long, value_name = "N", value_parser = units::positive_count, requires = "command")]
     #[arg(hide_short_help = true)]
     pub halt_after: Option<NonZeroUsize>,
 
     /// List jobs that succeed, and skip those listed
     ///
-    /// The same command then resumes a run; send stdout to a file with >>. The stdout of a job
-    /// that fails goes to stderr, since it will run again.
+    /// Running the same command line again then resumes the run; send stdout to a file with >>. The
+    /// stdout of a failed job goes to stderr, because that job will run again. curl must have -f,
+    /// or else --no-fail.
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "command")]
     pub done: Option<PathBuf>,
 
-    /// Append a line of JSON for each try
+    /// Append a line of JSON to FILE for each try
     ///
     /// Its keys are seq, record, try, start, seconds, outcome, exit, signal and stderr.
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "command", hide_short_help = true)]
     pub joblog: Option<PathBuf>,
 
-    /// Let records be code or options
+    /// Allow records to be code, options or curl's @FILE
     ///
-    /// Without this, a marker in a shell's -c script is refused, and a job fails if its record
-    /// could be run as code by ssh or an inline program, or be taken as an option.
+    /// Without this option, leaky rejects a shell script that contains a marker or that would miss
+    /// a record. A job fails if its record could be run as code by ssh or an inline program, be
+    /// taken as an option, or make curl read a local file.
     #[arg(long, requires = "command", hide_short_help = true)]
     pub trusted: bool,
 }
 
-/// `None` if there is no command.
+/// Validates the job options and parses `command`. Returns `None` if there is no command.
 pub fn settings(
     command: &[OsString],
     args: &JobArgs,
@@ -213,12 +221,13 @@ pub fn settings(
     }))
 }
 
-/// `^` and `$` match at each line, as stderr may have several.
+/// Compiles a pattern for a job's stderr. `^` and `$` match at the start and end of every line.
 fn pattern(text: &str) -> Result<Regex, String> {
     let pattern = RegexBuilder::new(text).multi_line(true).crlf(true).build();
     pattern.map_err(|error| error.to_string())
 }
 
+/// Parses the value of `--timeout`, which must not be zero.
 fn timeout(text: &str) -> Result<Duration, String> {
     match units::duration(text)? {
         Duration::ZERO => {

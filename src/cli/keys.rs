@@ -12,29 +12,31 @@ use crate::pace::Rate;
 use crate::quote::quoted_name;
 
 #[derive(Args)]
-#[command(next_help_heading = "Keys")]
+#[command(next_help_heading = "Keys (a separate RATE for each)")]
 pub struct KeyArgs {
-    /// A bucket for each value of FIELD: 3, city, .user.id
+    /// Limit each value of FIELD: 3, city or .user.id
     ///
-    /// Each key gets its own RATE, burst and capacity. FIELD is a column's number, a column's name
-    /// with --csv, or a path into a JSON record. Records that have no key share one bucket.
+    /// The value is the record's key, and each key gets its own RATE, burst and capacity. FIELD is
+    /// a column's number, a column's name with --csv, or a path into a JSON record. Records that
+    /// have no key share one limit.
     #[arg(long, value_name = "FIELD", value_parser = Field::from_str, group = "key")]
     pub key_field: Option<Field>,
 
-    /// A bucket for each match of RE
+    /// Limit each match of the regular expression RE
     ///
-    /// The key is the first group that matched, or else the whole match.
+    /// The record's key is the first group that matched, or else the whole match.
     #[arg(long, value_name = "RE", allow_hyphen_values = true, group = "key")]
     pub key_regex: Option<String>,
 
-    /// Cap all keys together
+    /// Limit the rate of all keys together
     ///
-    /// Keys that are due are served in turn. With --name, this is the rate that is shared.
+    /// Keys whose records are ready take turns. With --name, this is the rate that the runs share.
     #[arg(long, value_name = "RATE", value_parser = units::rate, requires = "key", hide_short_help = true)]
     pub total: Option<Rate>,
 }
 
-/// The rate of all keys together.
+/// Returns the limit on all keys together: `--total`, or else an unlimited rate in the unit of
+/// `rate`. `is_named` is true under `--name`, which requires `--total`.
 pub fn total(rate: Rate, args: &KeyArgs, is_named: bool) -> Result<Rate> {
     match args.total.map(|total| total.preferring(rate.unit())) {
         Some(total) if total.unit() != rate.unit() => Err(usage(format!(
@@ -50,6 +52,7 @@ pub fn total(rate: Rate, args: &KeyArgs, is_named: bool) -> Result<Rate> {
     }
 }
 
+/// Returns how to find a record's key, or `None` if the run has no keys.
 pub fn key_rule(args: &KeyArgs, columns: &Columns) -> Result<Option<KeyRule>> {
     if let Some(pattern) = &args.key_regex {
         let pattern = KeyPattern::new(pattern).map_err(|error| {

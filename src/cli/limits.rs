@@ -13,34 +13,35 @@ use crate::pace::{MOST_QUOTAS, Pacer, Rate, Unit};
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitArgs {
-    /// Let this much go at once after quiet time
+    /// Let this much leave at once after a lull
     ///
-    /// A count for a record rate, or a size for a byte rate. The default is one record.
+    /// Give a count for a rate in records, or a size for a rate in bytes. The allowance builds up
+    /// at RATE while no records arrive. The default is one record.
     #[arg(short, long, value_name = "N|SIZE", value_parser = units::positive_amount)]
     pub burst: Option<Amount>,
 
     /// At most AMOUNT in any WINDOW: 100/2min
     ///
     /// AMOUNT counts records (100/2min), bytes (1GB/day) or the sum of a FIELD
-    /// (200000/min:.tokens). Records go at RATE until a quota is used up. Type the server's own
-    /// numbers: the window is taken 1% longer, by 50 ms at least and 2 s at most. Quotas cover all
-    /// keys together. Give it up to eight times.
+    /// (200000/min:.tokens). Records leave at RATE until a quota is used up, and then wait. Give
+    /// the server's own numbers: as a margin, leaky lengthens the window by 1%, at least 50 ms and
+    /// at most 2 s. A quota covers all keys together. You can give up to eight quotas.
     #[arg(long, value_name = "AMOUNT/WINDOW[:FIELD]", value_parser = units::quota)]
     pub quota: Vec<QuotaRule>,
 
     /// Share the limits with runs of this name
     ///
-    /// `leaky ctl` can then pause them or change their rate. A --quota is shared by the runs that
-    /// give the same AMOUNT and WINDOW: 1000/min and 999/min are counted apart.
+    /// `leaky ctl` can then pause those runs or change their rate. Runs share a --quota only if
+    /// they give the same AMOUNT and WINDOW: 1000/min and 999/min are counted separately.
     ///
-    /// A word names a file in ~/.local/state/leaky. A path with a / names that file.
-    /// redis://host:port/db#word, or rediss:// for TLS, names a key in Redis or Valkey. While
-    /// that store is out of reach nothing passes, and after 30 s the run ends with status 1.
+    /// A plain word names a file in ~/.local/state/leaky, and a path with a / names that file.
+    /// redis://host:port/db#word, or rediss:// for TLS, names a key in Redis or Valkey. While the
+    /// server is unreachable no record leaves, and after 30 s the run ends with status 1.
     #[arg(long)]
     pub name: Option<OsString>,
 }
 
-/// The quotas, each once, and what works out a record's cost to them.
+/// Returns the distinct quotas, and a reader that computes a record's cost for each of them.
 pub fn quotas(args: &LimitArgs, columns: &Columns) -> Result<(Vec<QuotaRule>, CostReader)> {
     let rules = distinct(&args.quota, args.name.is_some())?;
     let costs =
@@ -48,7 +49,9 @@ pub fn quotas(args: &LimitArgs, columns: &Columns) -> Result<(Vec<QuotaRule>, Co
     Ok((rules, costs))
 }
 
-/// Leaves out repeats. A named bucket tells quotas apart by their amount and window alone.
+/// Returns the `given` quotas without duplicates. `are_shared` is true under `--name`. A named
+/// bucket identifies a quota by its amount and window alone, so two shared quotas that differ only
+/// in what they count are an error.
 pub fn distinct(given: &[QuotaRule], are_shared: bool) -> Result<Vec<QuotaRule>> {
     if given.len() > MOST_QUOTAS {
         return Err(usage(format!("--quota can be given {MOST_QUOTAS} times at most")));
@@ -59,7 +62,7 @@ pub fn distinct(given: &[QuotaRule], are_shared: bool) -> Result<Vec<QuotaRule>>
             Some(twin) if twin.measure == rule.measure => {}
             Some(_) if are_shared => {
                 return Err(usage(format!(
-                    "two of --quota {} would be one and the same under --name; lower one amount by 1",
+                    "two of --quota {} have the same amount and window, so --name cannot tell them apart; lower one amount by 1",
                     rule.label
                 )));
             }
@@ -69,6 +72,7 @@ pub fn distinct(given: &[QuotaRule], are_shared: bool) -> Result<Vec<QuotaRule>>
     Ok(rules)
 }
 
+/// Returns the pacer for `rate` and `--burst`, or a usage error if their units differ.
 pub fn pacer(rate: Rate, burst: Option<Amount>) -> Result<Pacer> {
     match (rate.unit(), burst) {
         (_, None) => Ok(Pacer::new(rate, 1)),

@@ -1,4 +1,5 @@
-//! The options for logs: what always passes, what belongs together, and where there is a cut.
+//! The options for logs: records that bypass the limits (`--pass`), records of several lines
+//! (`--record-start`), and notes in the output where records were dropped (`--mark`).
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -15,43 +16,47 @@ use crate::quote::quoted_name;
 #[derive(Args)]
 #[command(next_help_heading = "Logs")]
 pub struct LogArgs {
-    /// Matches take no turn and are never dropped
+    /// Never limit or drop a record that matches RE
     ///
-    /// A match takes no room either, but keeps its place among the records of its key. At
-    /// --max-memory it blocks the producer. Given twice, either pattern is enough.
+    /// A matching record uses neither a turn nor capacity, but keeps its place among the records of
+    /// its key. If --max-memory is reached, leaky stops reading instead of dropping it. Repeat the
+    /// option to give several patterns.
     #[arg(long, value_name = "RE", allow_hyphen_values = true)]
     pub pass: Vec<String>,
 
-    /// A record is a matching line and those after it
+    /// Start a record of several lines at each match of RE
     ///
-    /// So a stack trace is kept or dropped whole. A record ends at the next matching line, or
-    /// after 100 ms of quiet.
+    /// A stack trace is then kept or dropped as a whole. A record ends at the next line that
+    /// matches, or after 100 ms without input.
     #[arg(long, value_name = "RE", allow_hyphen_values = true, conflicts_with_all = ["csv", "chunk"])]
     #[arg(hide_short_help = true)]
     pub record_start: Option<String>,
 
-    /// Say in the output where records were dropped
+    /// Show in the output where records were dropped
     ///
-    /// In TEXT, {count}, {key} and {key:json} are replaced. The default is "[leaky: 12 dropped]", or
-    /// with --json an object. A job gets the count in LEAKY_DROPPED instead.
+    /// In TEXT, {count}, {key} and {key:json} are replaced. The default is "[leaky: 12 dropped]",
+    /// or a JSON object with --json. Jobs find the count in LEAKY_DROPPED instead.
     #[arg(long, value_name = "TEXT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "", conflicts_with = "chunk")]
     pub mark: Option<OsString>,
 }
 
 impl LogArgs {
+    /// Returns whether these options require the input to be split into records.
     pub fn needs_records(&self) -> bool {
         !self.pass.is_empty() || self.record_start.is_some()
     }
 
+    /// Returns one matcher for all `--pass` patterns, or `None` if there are none.
     pub fn pass(&self) -> Result<Option<Matcher>> {
-        // Each alone first, so that an error quotes the pattern as it was typed.
+        // Compile each pattern separately first, so that an error quotes the pattern that the user
+        // typed and not the combined one.
         for pattern in &self.pass {
             matcher("--pass", pattern, false)?;
         }
-        let (any, have_lines) =
+        let (any, is_multiline) =
             (format!("(?:{})", self.pass.join(")|(?:")), self.record_start.is_some());
-        (!self.pass.is_empty()).then(|| matcher("--pass", &any, have_lines)).transpose()
+        (!self.pass.is_empty()).then(|| matcher("--pass", &any, is_multiline)).transpose()
     }
 
     pub fn record_start(&self) -> Result<Option<Matcher>> {
@@ -61,6 +66,8 @@ impl LogArgs {
             .transpose()
     }
 
+    /// Returns the format of `--mark`, or `None` without that option. `default` is the text to use
+    /// if the option has no value.
     pub fn mark(
         &self,
         framing: Framing,
@@ -82,7 +89,8 @@ impl LogArgs {
     }
 }
 
-fn matcher(option: &str, pattern: &str, have_lines: bool) -> Result<Matcher> {
-    Matcher::new(pattern, have_lines)
+/// Compiles the `pattern` of `option`. `is_multiline` is true if a record can have several lines.
+fn matcher(option: &str, pattern: &str, is_multiline: bool) -> Result<Matcher> {
+    Matcher::new(pattern, is_multiline)
         .map_err(|error| usage(format!("invalid {option} {}: {error}", quoted_name(pattern))))
 }

@@ -1,4 +1,4 @@
-//! What is wrong with a command line, where clap does not see it or does not say why.
+//! Explains mistakes on the command line that clap either accepts or describes poorly.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -12,8 +12,9 @@ use crate::output::Stamp;
 use crate::quote::{quoted_name, shell_word};
 use crate::report::StatsFormat;
 
-/// An option that is given again overrides itself, so that an alias can hold defaults. But whoever
-/// gives two of these expects both to count.
+/// Options that may be given only once. For any other option the last value wins, so that a shell
+/// alias can hold defaults. A user who repeats one of these expects both values to apply, and
+/// ignoring the first would be a silent error.
 const SINGLE_OPTIONS: [&str; 8] = [
     "--name",
     "--dropped",
@@ -30,8 +31,8 @@ pub fn own_words(words: &[OsString]) -> impl Iterator<Item = &str> {
     words.iter().skip(1).filter_map(|word| word.to_str()).take_while(|&word| word != "--")
 }
 
-/// A mistake in a command line that clap has accepted.
-pub fn in_accepted(args: &Throttle, words: &[OsString]) -> Option<String> {
+/// Returns a message for a mistake in a command line that clap has accepted, if there is one.
+pub fn find_in_accepted(args: &Throttle, words: &[OsString]) -> Option<String> {
     for option in SINGLE_OPTIONS {
         if own_words(words).filter(|word| word.split('=').next() == Some(option)).count() > 1 {
             return Some(format!("{option} is given more than once, and only one can count"));
@@ -52,7 +53,8 @@ pub fn in_accepted(args: &Throttle, words: &[OsString]) -> Option<String> {
     }
 }
 
-/// The option that `word` was meant for. An optional value that lacks its `=` is taken for a FILE.
+/// Returns the option that the nonexistent file `word` was probably meant as a value for. An
+/// optional value needs an `=`, so in `--stats json` clap takes `json` for a FILE.
 fn option_with_value(args: &Throttle, word: &str) -> Option<&'static str> {
     if !args.reports.timestamp.is_empty() && Stamp::parse_list(word).is_ok() {
         Some("--timestamp")
@@ -69,9 +71,10 @@ fn option_with_value(args: &Throttle, word: &str) -> Option<&'static str> {
     }
 }
 
-/// Why clap has refused a command line. Its guesses at what was meant are often wrong, and are
-/// left out. The usage stays where it shows the cause: a word is missing or out of place.
-pub fn in_refused(mut error: clap::Error) -> String {
+/// Returns the message for a command line that clap has rejected. clap's suggestions are removed,
+/// because they are often wrong. The usage lines are kept only if an argument is missing or
+/// misplaced.
+pub fn explain_rejection(mut error: clap::Error) -> String {
     let subject = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
     let shows_usage = match error.kind() {
         ErrorKind::MissingRequiredArgument => {

@@ -1,4 +1,4 @@
-//! The `wait` and `ctl` commands.
+//! The subcommands `leaky wait` and `leaky ctl`, which act on a named bucket.
 
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::run::{Control, WaitSettings};
 
 #[derive(Subcommand)]
 pub enum NamedCommand {
-    /// Take one turn from a named bucket
+    /// Wait for one turn from a named bucket
     Wait {
         /// How often turns may be taken: 10/s
         #[arg(value_parser = units::rate)]
@@ -27,32 +27,32 @@ pub enum NamedCommand {
         #[arg(long)]
         name: OsString,
 
-        /// Exit 3 at once, using no turn, if it is further away than this
+        /// If the wait would be longer than this, exit 3 at once without using a turn
         #[arg(long, value_name = "DURATION", value_parser = units::duration)]
         timeout: Option<Duration>,
 
-        /// Also keep to AMOUNT in any WINDOW: 100/2min
+        /// Also allow at most AMOUNT in any WINDOW: 100/2min
         ///
-        /// Without a FIELD, each turn counts as 1. With one, it counts as --cost. No record is
-        /// read here, so FIELD is only a label: `--quota 9000/min:.tokens --cost 1200` takes 1200
-        /// of the 9000.
+        /// Without a FIELD, each turn counts as 1. With a FIELD, it counts as --cost. `leaky wait`
+        /// reads no record, so FIELD is only a label: `--quota 9000/min:.tokens --cost 1200` uses
+        /// 1200 of the 9000.
         #[arg(long, value_name = "AMOUNT/WINDOW[:FIELD]", value_parser = units::quota)]
         quota: Vec<QuotaRule>,
 
-        /// What this turn uses of each quota that has a FIELD
+        /// How much this turn uses of each quota that has a FIELD
         #[arg(long, value_name = "N", value_parser = cost)]
         cost: Option<Cost>,
 
-        /// Let this many turns go at once after quiet time
+        /// Allow this many turns at once after a lull
         #[arg(short, long, value_name = "N", value_parser = units::positive_amount)]
         burst: Option<Amount>,
 
-        /// Turn notices off, but not errors
+        /// Print errors, but no notices
         #[arg(short, long)]
         quiet: bool,
     },
 
-    /// Steer a named bucket
+    /// Show, pause or change the rate of a named bucket
     #[command(disable_help_subcommand = true, arg_required_else_help = false)]
     Ctl {
         /// The bucket: a word, a path or a Redis URL
@@ -65,17 +65,17 @@ pub enum NamedCommand {
 
 #[derive(Subcommand)]
 pub enum CtlAction {
-    /// Show its state
+    /// Show the state of the bucket
     Status {
-        /// As one line of JSON
+        /// Print the state as one line of JSON
         #[arg(long)]
         json: bool,
     },
-    /// Let nothing through
+    /// Pause every run that uses the bucket
     Pause(Length),
     /// End a pause
     Resume,
-    /// End a pause and a set rate, and mend damaged state
+    /// End a pause, restore each run's own rate, and repair damaged state
     Reset,
     /// Replace the rate of every run
     Rate {
@@ -90,14 +90,15 @@ pub enum CtlAction {
 
 #[derive(Args)]
 pub struct Length {
-    /// Lift the order after this long
+    /// Undo the change after this long
     ///
-    /// After a rate, the one that was last set without --for comes back, or else each run's own.
-    /// A pause takes the place of any earlier pause.
+    /// When a temporary rate ends, the last rate that was set without --for applies again, or else
+    /// each run's own rate. A pause replaces any earlier pause.
     #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
     length: Option<Duration>,
 }
 
+/// Validates a subcommand's arguments, and converts them to an [`Invocation`].
 pub fn resolve(command: NamedCommand) -> Result<Invocation> {
     Ok(match command {
         NamedCommand::Wait { rate, name, timeout, quota, cost, burst, quiet } => {
@@ -120,6 +121,7 @@ pub fn resolve(command: NamedCommand) -> Result<Invocation> {
     })
 }
 
+/// Parses a bucket's name into the file or the Redis key that stores the bucket.
 pub fn location(name: &OsStr) -> Result<Location> {
     Location::parse(name).map_err(usage)
 }
@@ -128,7 +130,8 @@ fn cost(text: &str) -> Result<Cost, &'static str> {
     text.to_owned().try_into()
 }
 
-/// Each quota, with what the turn costs it.
+/// Returns each distinct quota, paired with the amount that this turn uses of it. `cost` is the
+/// value of `--cost`.
 fn costs(quotas: &[QuotaRule], cost: Option<Cost>) -> Result<Vec<(QuotaRule, Cost)>> {
     if cost.is_some() && quotas.iter().all(|rule| rule.unit().is_some()) {
         return Err(usage("--cost needs a quota with a field, as in `--quota 9000/min:.tokens`"));

@@ -1,4 +1,4 @@
-//! The options that say what a record is.
+//! The options that define how the input is split into records, and a record into fields.
 
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
@@ -13,16 +13,16 @@ use super::usage::usage;
 use crate::input::csv::CsvOptions;
 use crate::input::{Columns, Field, Framing};
 
-/// How far to look for the quote that closes a CSV cell, if --max-memory leaves room for that.
+/// The maximum length of a quoted CSV cell, in bytes. A small `--max-memory` lowers the limit.
 const LONGEST_CELL: u64 = 4 << 20;
 
 #[derive(Args)]
-#[command(next_help_heading = "Records")]
+#[command(next_help_heading = "Records (lines, by default)")]
 pub struct RecordArgs {
     /// Records end in this byte: '\r', ';'
     ///
-    /// A character, or one of \0, \t, \n, \r and \xHH. Unless it is NUL, line breaks round a record are
-    /// no part of its key or its argument.
+    /// Give a character, or one of \0, \t, \n, \r and \xHH. Unless the byte is NUL, line breaks
+    /// around a record are left out of its key and its argument.
     #[arg(short = 'D', long, value_name = "BYTE", group = "framing", allow_hyphen_values = true)]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| byte(text.as_bytes())), hide_short_help = true)]
     pub delimiter: Option<u8>,
@@ -35,14 +35,14 @@ pub struct RecordArgs {
     #[arg(long, value_name = "SIZE", value_parser = units::size, group = "framing", hide_short_help = true)]
     pub chunk: Option<u64>,
 
-    /// Keep lines whole under a byte rate
+    /// Keep lines whole under a rate in bytes
     ///
-    /// Each line costs its length, and leaves once the one before it has been paid for. Dropping,
-    /// timestamps, keys and a command imply this.
+    /// After each line, leaky waits for as long as the line's length takes at RATE. Dropping, -t,
+    /// keys and a command imply this option.
     #[arg(long, group = "framing", hide_short_help = true)]
     pub lines: bool,
 
-    /// Split columns on this, not on blanks; \t is a tab
+    /// Split columns at TEXT instead of blanks; \t is a tab
     ///
     /// {3} in a command is then the third column.
     #[arg(
@@ -61,19 +61,19 @@ pub struct RecordArgs {
     #[arg(long, group = "framing", conflicts_with = "json")]
     pub csv: bool,
 
-    /// The first CSV row is a header, although no name is used
+    /// Treat the first CSV row as a header, even if no column is named
     #[arg(long, requires = "csv", hide_short_help = true)]
     pub header: bool,
 
     /// Records are JSON: {.user.id} in a command is a value
     ///
-    /// A string comes unescaped, and any other value as it is written. A record that lacks the
-    /// value, or is not JSON, is a failed job.
+    /// A string is unescaped, and any other value is passed as it is written. A job fails if its
+    /// record lacks the value or is not JSON.
     #[arg(long)]
     pub json: bool,
 }
 
-/// One byte, as itself or as an escape.
+/// Parses the value of `--delimiter`: a single byte, or an escape sequence for one.
 fn byte(text: &[u8]) -> Result<u8, &'static str> {
     let byte = match text {
         &[byte] => Some(byte),
@@ -91,10 +91,12 @@ fn byte(text: &[u8]) -> Result<u8, &'static str> {
     byte.ok_or(r"it must be one byte, such as ';', '\r', '\0' or '\x1e'")
 }
 
+/// Returns the value of `-F`, with `\t` converted to a tab.
 fn separator(args: &RecordArgs) -> Result<Option<&[u8]>> {
     match args.field_separator.as_deref().map(OsStr::as_bytes) {
         Some(b"") => {
-            // clap takes the = of `-F=` for the one between an option and its value.
+            // The likely cause is `-F=`, in which clap reads the `=` as separating the option from
+            // an empty value.
             Err(usage("--field-separator is empty; an equals sign is written `-F =`"))
         }
         Some(br"\t") => Ok(Some(b"\t")),
@@ -102,6 +104,7 @@ fn separator(args: &RecordArgs) -> Result<Option<&[u8]>> {
     }
 }
 
+/// Returns how a record is split into columns.
 pub fn columns(args: &RecordArgs) -> Result<Columns> {
     Ok(match separator(args)? {
         _ if args.csv => Columns::Csv,
@@ -110,7 +113,8 @@ pub fn columns(args: &RecordArgs) -> Result<Columns> {
     })
 }
 
-/// `None` without `--csv`. `fields` are all those that the run uses.
+/// Returns the options for reading CSV, or `None` without `--csv`. `fields` lists every field that
+/// a marker or an option refers to, so that the header can be checked for them.
 pub fn csv(
     args: &RecordArgs,
     fields: Vec<Field>,
@@ -135,6 +139,8 @@ pub fn csv(
     Ok(Some(CsvOptions { separator, header: args.header, fields, longest_cell, starts_jobs }))
 }
 
+/// Returns how the input is split into records. Under a rate in bytes it is an unsplit stream,
+/// unless `needs_records` says that another option requires records.
 pub fn framing(args: &RecordArgs, max_memory: u64, needs_records: bool) -> Result<Framing> {
     Ok(match (args.chunk, args.delimiter) {
         (Some(size), _) => {

@@ -1,4 +1,4 @@
-//! The options that say what leaky tells about a run.
+//! The options that control leaky's reports: stamps, the summary, progress and notices.
 
 use clap::Args;
 
@@ -6,7 +6,8 @@ use super::units::{self, Amount};
 use crate::output::Stamp;
 use crate::report::StatsFormat;
 
-/// One value of `-t`. Under its own name, clap does not take it for several.
+/// The comma-separated kinds in one value of `-t`. With `Vec<Vec<Stamp>>` written out, clap would
+/// expect each `-t` to take several values; the alias hides the inner `Vec` from it.
 type Stamps = Vec<Stamp>;
 
 #[derive(Args)]
@@ -14,11 +15,11 @@ type Stamps = Vec<Stamp>;
 pub struct ReportArgs {
     /// Stamp each record; KIND: wait, level, iso, local, %T
     ///
-    /// One tab-ended column for each KIND. elapsed, the default, is the seconds since the first
-    /// record left, delta those since the one before, and wait those since it was read. level is
-    /// how many records were waiting. unix, iso (UTC) and local are the date and time. A KIND that
-    /// starts with % is a strftime format, in local time. With a command, a line goes to stderr as
-    /// each job starts.
+    /// Each KIND adds a column, which ends in a tab. elapsed, the default, is the seconds since the
+    /// first record left. delta is the seconds since the previous record left, and wait is the
+    /// seconds since this record was read. level is the number of waiting records. unix, iso (UTC)
+    /// and local give the date and time. A KIND that contains % is a strftime format, in local
+    /// time. With a command, the stamps go to stderr as each job starts.
     #[arg(short, long, value_name = "KIND", value_parser = Stamp::parse_list)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "elapsed")]
     pub timestamp: Vec<Stamps>,
@@ -30,18 +31,18 @@ pub struct ReportArgs {
 
     /// Show progress, if stderr is a terminal
     ///
-    /// It counts what the rate counts. It also shows running, failed and skipped jobs, and why
-    /// nothing leaves: a pause, a quota, a refusal, full slots or a slow reader.
+    /// Progress is in the unit of RATE. It also shows running, failed and skipped jobs, and the
+    /// reason for a wait: a pause, a quota, a refusal, the limit of -j, or a slow reader of stdout.
     #[arg(short, long)]
     pub progress: bool,
 
     /// The total for --progress, when the input is a pipe
     ///
-    /// A count of records, or a size.
+    /// Give a count of records, or a size.
     #[arg(short, long, value_name = "N|SIZE", value_parser = units::positive_amount, hide_short_help = true)]
     pub size: Option<Amount>,
 
-    /// Turn notices off, but not errors
+    /// Print errors, but no notices
     #[arg(short, long, hide_short_help = true)]
     pub quiet: bool,
 }

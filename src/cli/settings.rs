@@ -1,4 +1,4 @@
-//! Turns arguments into settings, refusing those that contradict each other.
+//! Combines the parsed groups of options into [`Settings`], and rejects options that conflict.
 
 use std::path::PathBuf;
 
@@ -16,6 +16,7 @@ use crate::pace::{Pacer, Rate, Unit};
 use crate::report::{StatsFormat, Total};
 use crate::run::{Destination, ReportSettings, Settings};
 
+/// Converts the arguments that clap has parsed to an [`Invocation`].
 pub fn resolve(Cli { subcommand, throttle: args }: Cli) -> Result<Invocation> {
     Ok(match (subcommand, args.generate, args.rate) {
         (Some(command), ..) => named::resolve(command)?,
@@ -26,7 +27,9 @@ pub fn resolve(Cli { subcommand, throttle: args }: Cli) -> Result<Invocation> {
     })
 }
 
+/// Builds the settings of the main form, `leaky RATE`.
 fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
+    // `unlimited` has no unit of its own, so it takes the unit of `--total` or `--burst`.
     let total = args.keys.total.filter(|total| !total.is_unlimited());
     let other_unit = total.map(Rate::unit).or(args.limits.burst.map(|Amount(_, unit)| unit));
     let rate = other_unit.map_or(rate, |unit| rate.preferring(unit));
@@ -64,6 +67,8 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
     let default_mark = Mark::default_text(args.records.json, key_rule.is_some());
     let mark = args.logs.mark(framing, overflow, has_jobs, default_mark)?;
     let records = &args.records;
+    // Whether the user has said what a record is. If not, dropping under a rate in bytes has to
+    // assume that the input consists of lines.
     let is_record_stated = framing != Framing::Lines
         || records.lines
         || records.json
@@ -135,6 +140,7 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
     })
 }
 
+/// Returns the inputs to read, in order. `-` and an empty list both mean stdin.
 fn sources(files: &[PathBuf]) -> Vec<Source> {
     let source = |path: &PathBuf| {
         if path.as_os_str() == "-" { Source::Stdin } else { Source::File(path.clone()) }

@@ -1,4 +1,5 @@
-//! Rates, quotas, sizes and times as they are typed. What could be read two ways is refused.
+//! Parsers for the rates, quotas, sizes and durations on the command line. Each returns a message
+//! for the user on failure. Text with two possible meanings, such as `1M`, is an error.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -7,23 +8,27 @@ use crate::bucket::Capacity;
 use crate::input::{Measure, QuotaRule};
 use crate::pace::{Cost, MAX_AMOUNT, Quota, Rate, RateError, Unit};
 
-/// A longer wait is as good as endless, and this one can be added to any clock.
+/// The longest duration. Longer ones are cut to this, so that adding a duration to a time cannot
+/// overflow.
 const CENTURY: Duration = Duration::from_secs(100 * 31_557_600);
+/// The longest window of a quota: a leap year.
 const LONGEST_WINDOW: Duration = Duration::from_secs(366 * 86_400);
-/// From this length up, rounding to a nanosecond changes a time by less than a millionth.
+/// The shortest duration, in nanoseconds, that may be rounded to a whole nanosecond. At this
+/// length, rounding changes the duration by less than a millionth.
 const ROUNDABLE_NS: u128 = 1_000_000;
 
 /// A count of records or a size in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Amount(pub u64, pub Unit);
 
-/// A number, kept exact.
+/// An exact number: `numerator / denominator`.
 #[derive(Clone, Copy)]
 struct Fraction {
-    top: u128,
-    bottom: u128,
+    numerator: u128,
+    denominator: u128,
 }
 
+/// Parses a rate such as `10/s`, `1/3s`, `64kB/s`, `10Mbps` or `unlimited`.
 pub fn rate(text: &str) -> Result<Rate, String> {
     if text.trim().eq_ignore_ascii_case("unlimited") {
         return Ok(Rate::unlimited(Unit::Records));
@@ -46,14 +51,14 @@ pub fn rate(text: &str) -> Result<Rate, String> {
         (None, _) => (suffix.to_owned(), "s"),
     };
     let (amount, unit) = scaled(number, &suffix)?;
-    let rate = match amount.bottom.checked_mul(period_ns(period)?) {
-        Some(period_ns) => Rate::new(unit, amount.top, period_ns),
+    let rate = match amount.denominator.checked_mul(period_ns(period)?) {
+        Some(period_ns) => Rate::new(unit, amount.numerator, period_ns),
         None => Err(RateError::TooSlow),
     };
     rate.map_err(|error| error.to_string())
 }
 
-/// `AMOUNT/WINDOW[:FIELD]`.
+/// Parses a quota, written as `AMOUNT/WINDOW[:FIELD]`.
 pub fn quota(text: &str) -> Result<QuotaRule, String> {
     let (label, field) = match text.split_once(':') {
         Some((label, field)) => (label.trim(), Some(field.trim())),
@@ -63,7 +68,7 @@ pub fn quota(text: &str) -> Result<QuotaRule, String> {
         label.split_once('/').ok_or("a quota needs an amount and a window, as in 100/2min")?;
     let (amount, measure) = match field {
         Some("") => return Err("a field has to follow the colon".into()),
-        Some(field) => (sum(amount.trim())?, Measure::Field(field.parse()?)),
+        Some(field) => (field_amount(amount.trim())?, Measure::Field(field.parse()?)),
         None => match positive_amount(amount)? {
             Amount(count, Unit::Records) => (Cost::whole(count), Measure::Records),
             Amount(size, Unit::Bytes) => (Cost::whole(size), Measure::Bytes),
@@ -76,8 +81,9 @@ pub fn quota(text: &str) -> Result<QuotaRule, String> {
     }
 }
 
-/// A quota's amount for a field, which may be a fraction. Here `k` and `M` have only one reading.
-fn sum(text: &str) -> Result<Cost, String> {
+/// Parses the amount of a quota that sums a field. The amount may be a fraction. It has no unit, so
+/// `k` and `M` are unambiguous here: a thousand and a million.
+fn field_amount(text: &str) -> Result<Cost, String> {
     match Cost::parse(&text.replace(['k', 'K'], "e3").replace('M', "e6")) {
         Some(Cost::ZERO) => Err("a quota of zero would let nothing through".into()),
         Some(sum) if sum <= Cost::whole(MAX_AMOUNT) => Ok(sum),
@@ -85,8 +91,8 @@ fn sum(text: &str) -> Result<Cost, String> {
     }
 }
 
-/// A count, a size or a time.
-pub fn room(text: &str) -> Result<Capacity, String> {
+/// Parses a capacity: a count of records, a size, or a duration.
+pub fn capacity(text: &str) -> Result<Capacity, String> {
     let (_, suffix) = split_number(text)?;
     if is_time_unit(split_word(suffix).0) {
         duration(text).map(Capacity::Time)
@@ -95,16 +101,17 @@ pub fn room(text: &str) -> Result<Capacity, String> {
     }
 }
 
-/// A bare number is bytes.
+/// Parses a size in bytes. A number without a unit counts bytes.
 pub fn size(text: &str) -> Result<u64, String> {
     positive_amount(text).map(|Amount(size, _)| size)
 }
 
-/// A count from 1.
-pub fn ordinal(text: &str) -> Result<NonZeroUsize, String> {
+/// Parses a whole number that is at least 1.
+pub fn positive_count(text: &str) -> Result<NonZeroUsize, String> {
     text.trim().parse().map_err(|_| "it must be a whole number, from 1 up".into())
 }
 
+/// Parses a count of records or a size, which must be at least 1.
 pub fn positive_amount(text: &str) -> Result<Amount, String> {
     match amount(text)? {
         Amount(0, _) => Err("it must be at least 1".into()),
@@ -112,41 +119,45 @@ pub fn positive_amount(text: &str) -> Result<Amount, String> {
     }
 }
 
+/// Parses a count of records or a size, which may be 0.
 fn amount(text: &str) -> Result<Amount, String> {
     let (number, suffix) = split_number(text)?;
-    let (Fraction { top, bottom }, unit) = scaled(number, suffix)?;
-    // 0.1KiB is near enough to 102 bytes, but half a record or a byte is a mistake.
-    let has_prefix = top > number.top;
-    if top % bottom != 0 && (!has_prefix || top < bottom) {
+    let (Fraction { numerator, denominator }, unit) = scaled(number, suffix)?;
+    // A fraction is rounded down only if a prefix has scaled it: `0.1KiB` becomes 102 bytes, but
+    // `1.5` records and `1.5B` are errors.
+    let has_prefix = numerator > number.numerator;
+    if numerator % denominator != 0 && (!has_prefix || numerator < denominator) {
         Err("it is not a whole number".into())
-    } else if top / bottom > MAX_AMOUNT.into() {
+    } else if numerator / denominator > MAX_AMOUNT.into() {
         Err("it is out of range; the most is 256TiB, or as many records".into())
     } else {
-        Ok(Amount((top / bottom) as u64, unit))
+        Ok(Amount((numerator / denominator) as u64, unit))
     }
 }
 
-/// How many records or bytes `number` is with a `suffix` such as `kB`, `MiB` or `Mbit`.
+/// Multiplies `number` by the unit `suffix`, such as `kB`, `MiB` or `Mbit`. Returns the amount, and
+/// whether it counts records or bytes.
 fn scaled(number: Fraction, suffix: &str) -> Result<(Fraction, Unit), String> {
     let lower = suffix.to_ascii_lowercase();
     if matches!(&*lower, "" | "r") {
         return Ok((number, Unit::Records));
     }
     let power = ["k", "m", "g", "t"].iter().position(|letter| lower.starts_with(letter));
-    let (prefix_length, times) = match power {
+    let (prefix_length, multiplier) = match power {
         Some(power) if lower[1..].starts_with('i') => (2, 1024u128.pow(power as u32 + 1)),
         Some(power) => (1, 1000u128.pow(power as u32 + 1)),
         None => (0, 1),
     };
     let (prefix, unit) = suffix.split_at(prefix_length);
-    let in_a_byte = match &lower[prefix_length..] {
+    let units_per_byte = match &lower[prefix_length..] {
         "" => {
             let letter = prefix[..1].to_uppercase();
             return Err(format!(
                 "{prefix} has several readings; write a count in digits, or a size in {letter}B or {letter}iB"
             ));
         }
-        // Who takes care to write a capital prefix may mean bits by a small b.
+        // In `Mb`, the mixed case suggests the convention that `b` means bits. In `mb`, the user is
+        // ignoring case, and means bytes.
         "b" if unit == "b" && prefix.starts_with(char::is_uppercase) => {
             return Err(format!("{suffix} could be bits or bytes; write {prefix}bit or {prefix}B"));
         }
@@ -158,39 +169,47 @@ fn scaled(number: Fraction, suffix: &str) -> Result<(Fraction, Unit), String> {
             ));
         }
     };
-    Ok((Fraction { top: number.top * times, bottom: number.bottom * in_a_byte }, Unit::Bytes))
+    Ok((
+        Fraction {
+            numerator: number.numerator * multiplier,
+            denominator: number.denominator * units_per_byte,
+        },
+        Unit::Bytes,
+    ))
 }
 
-/// A time such as `500ms`, `0.333h` or `1h30m`. A bare number is seconds.
+/// Parses a duration such as `500ms`, `0.333h` or `1h30m`. A number without a unit is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let is_bare = split_number(text)?.1.is_empty();
     let unit = if is_bare { "s" } else { "" };
     nanoseconds(&format!("{text}{unit}")).map(capped)
 }
 
+/// Converts `nanoseconds` to a duration of at most [`CENTURY`].
 fn capped(nanoseconds: u128) -> Duration {
     Duration::from_nanos(nanoseconds.min(CENTURY.as_nanos()) as u64)
 }
 
-/// The time after a slash, where `min` is `1min`.
+/// Parses the period after a rate's slash into nanoseconds. A bare unit such as `min` means `1min`.
 fn period_ns(text: &str) -> Result<u128, String> {
     let text = text.trim();
     let count = if text.starts_with(char::is_alphabetic) { "1" } else { "" };
     nanoseconds(&format!("{count}{text}"))
 }
 
-/// The sum of the terms in `text`. humantime knows the units, but refuses a fraction of an hour
-/// that is not whole seconds and panics on some large sums, so the arithmetic is done here.
+/// Parses a duration with one or more terms, such as `1h30m`, into nanoseconds. The `humantime`
+/// crate only supplies the units, because it rejects a fraction of an hour that is not a whole
+/// number of seconds, and panics on some large sums.
 fn nanoseconds(mut text: &str) -> Result<u128, String> {
     let mut sum = 0u128;
     loop {
-        let (Fraction { top, bottom }, after) = split_number(text)?;
+        let (Fraction { numerator, denominator }, after) = split_number(text)?;
         let (unit, rest) = split_word(after);
-        let top = top * time_unit(unit)?.as_nanos();
-        if top % bottom != 0 && top / bottom < ROUNDABLE_NS {
+        let numerator = numerator * time_unit(unit)?.as_nanos();
+        if numerator % denominator != 0 && numerator / denominator < ROUNDABLE_NS {
             return Err("a time cannot be finer than a nanosecond".into());
         }
-        sum = sum.saturating_add(top.div_ceil(bottom));
+        sum = sum.saturating_add(numerator.div_ceil(denominator));
         if rest.is_empty() {
             return Ok(sum);
         }
@@ -198,6 +217,7 @@ fn nanoseconds(mut text: &str) -> Result<u128, String> {
     }
 }
 
+/// Returns the length of the unit `name`, such as `ms` or `hour`.
 fn time_unit(name: &str) -> Result<Duration, String> {
     match name {
         "" => Err("the time has no unit, such as s, min or h".into()),
@@ -229,15 +249,17 @@ fn split_number(text: &str) -> Result<(Fraction, &str), String> {
         Ok(number) => number,
         Err(_) => return Err(format!("'{text}' is not a number")),
     };
-    // Within these bounds, the product with any unit fits 128 bits.
+    // These bounds ensure that multiplying the number by any unit fits in a `u128`.
     if number != 0.0 && !(1e-18..=1e20).contains(&number) {
         return Err("the number is out of range".into());
     }
-    // A float prints as the shortest decimal that reads back, so 0.1 stays exactly a tenth.
+    // Convert through decimal text to get an exact fraction. An `f64` prints as the shortest
+    // decimal that parses back to it, so 0.1 becomes exactly 1/10.
     let decimal = number.to_string();
     let (whole, places) = decimal.split_once('.').unwrap_or((&decimal, ""));
-    let top = format!("{whole}{places}").parse().expect("these are at most 21 significant digits");
-    Ok((Fraction { top, bottom: 10u128.pow(places.len() as u32) }, rest.trim_start()))
+    let numerator =
+        format!("{whole}{places}").parse().expect("these are at most 21 significant digits");
+    Ok((Fraction { numerator, denominator: 10u128.pow(places.len() as u32) }, rest.trim_start()))
 }
 
 #[cfg(test)]
@@ -353,13 +375,13 @@ mod tests {
 
     #[test]
     fn a_capacity_is_a_count_a_size_or_a_time() {
-        assert_eq!(room("0"), Ok(Capacity::Amount(0, Unit::Records)));
-        assert_eq!(room("500"), Ok(Capacity::Amount(500, Unit::Records)));
-        assert_eq!(room("4MiB"), Ok(Capacity::Amount(4 << 20, Unit::Bytes)));
-        assert_eq!(room("2s"), Ok(Capacity::Time(SECOND * 2)));
-        assert_eq!(room("5m"), Ok(Capacity::Time(SECOND * 300)));
-        assert_eq!(room("1m30s"), Ok(Capacity::Time(SECOND * 90)));
-        assert!(room("1.5").is_err() && room("1M").is_err());
+        assert_eq!(capacity("0"), Ok(Capacity::Amount(0, Unit::Records)));
+        assert_eq!(capacity("500"), Ok(Capacity::Amount(500, Unit::Records)));
+        assert_eq!(capacity("4MiB"), Ok(Capacity::Amount(4 << 20, Unit::Bytes)));
+        assert_eq!(capacity("2s"), Ok(Capacity::Time(SECOND * 2)));
+        assert_eq!(capacity("5m"), Ok(Capacity::Time(SECOND * 300)));
+        assert_eq!(capacity("1m30s"), Ok(Capacity::Time(SECOND * 90)));
+        assert!(capacity("1.5").is_err() && capacity("1M").is_err());
     }
 
     #[test]
@@ -384,7 +406,7 @@ mod tests {
             assert!(most <= 1_000_000_000_001, "{text}");
         }
         assert!(size(text).ok().is_none_or(|size| (1..=MAX_AMOUNT).contains(&size)), "{text}");
-        for error in [room(text).err(), duration(text).err(), quota(text).err()] {
+        for error in [capacity(text).err(), duration(text).err(), quota(text).err()] {
             assert_ne!(error.as_deref(), Some(""), "{text}");
         }
     }

@@ -11,7 +11,8 @@ pub fn usage(message: impl Display) -> anyhow::Error {
     Exit::Usage.because(message)
 }
 
-/// `message` with no control character, and no password that `words` have.
+/// Returns `message` with its control characters escaped, and with any password from the command
+/// line `words` masked. Usage errors quote the arguments, which may contain either.
 pub fn safe_to_show(mut message: String, words: &[OsString]) -> String {
     for word in words {
         message = without_password(message, word);

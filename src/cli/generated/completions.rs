@@ -1,6 +1,8 @@
-//! Shell completions, made from the clap definition. The generators know nothing of the user's
-//! buckets, and expect a subcommand neither in place of RATE nor after NAME. The scripts here
-//! make up for that.
+//! Builds the shell completions from the clap definition.
+//!
+//! The scripts that `clap_complete` generates cannot complete the names of the user's buckets. They
+//! also do not expect a subcommand in place of RATE, or after NAME in `leaky ctl NAME pause`. This
+//! module patches each script, and appends shell functions that fill those gaps.
 
 use clap::{Args, Command, CommandFactory, Subcommand};
 use clap_complete::Shell;
@@ -76,18 +78,19 @@ pub fn bash() -> String {
 
 pub fn fish() -> String {
     let mut script = generate(Shell::Fish, Cli::command());
-    // Options may follow RATE too.
+    // Offer the options after RATE too, and not only before the first positional argument.
     for option in ["-s", "-l"] {
         script = script.replace(
             &format!("__fish_leaky_needs_command\" {option}"),
             &format!("not __fish_seen_subcommand_from wait ctl\" {option}"),
         );
     }
-    // The verbs follow NAME.
+    // Offer the actions of `ctl`, such as `pause`, only after NAME has been typed.
     script.replace("ctl; and not ", "ctl; and not __fish_leaky_needs_name; and not ") + FISH
 }
 
-/// Completes the two forms as two programs.
+/// Returns the zsh script. It generates separate functions for `leaky RATE` and for the
+/// subcommands, and `_leaky` in [`ZSH`] chooses between them.
 pub fn zsh() -> String {
     let throttle = Throttle::augment_args(Command::new("leaky_throttle"));
     let named = NamedCommand::augment_subcommands(
@@ -101,7 +104,7 @@ pub fn zsh() -> String {
             script += "\n";
         }
     }
-    // With two colons, zsh would offer no options after RATE.
+    // The generated `*::files` would stop zsh from offering options after RATE.
     script.replace("'*::files", "'*:files").replace(":NAME:_default", ":NAME:_leaky_buckets") + ZSH
 }
 

@@ -27,33 +27,35 @@ const MAN_NOTES: &str = r#"More examples:
     leaky wait 10/s --quota 5000/h --name github && gh api user
 
 Signals:
-  SIGINT, SIGTERM   Stop, say how many records are unsent, and end by that
+  SIGINT, SIGTERM   leaky reports how many records are unsent, and ends by that
                     signal. Running jobs may finish; a second signal ends them.
-                    --drain puts off a SIGTERM.
-  SIGHUP, SIGQUIT   The same, but running jobs are ended at once. So for any
-                    other signal that would end leaky, such as SIGALRM.
-  SIGTSTP           Ctrl-Z stops the running jobs too.
-  SIGKILL           Running jobs go on, with no --timeout.
-  SIGUSR1           Print the summary of --stats, and go on.
-  SIGPIPE           When the reader of stdout has gone, leaky ends quietly by
+                    --drain delays the effect of SIGTERM.
+  SIGHUP, SIGQUIT   The same, but running jobs are ended at once. This applies
+                    to any other signal that would end leaky, such as SIGALRM.
+  SIGTSTP           Ctrl-Z suspends the running jobs too.
+  SIGKILL           Running jobs continue, and --timeout no longer applies.
+  SIGUSR1           leaky prints the summary of --stats, and continues.
+  SIGPIPE           When the reader of stdout has exited, leaky ends quietly by
                     this signal, as cat does. If SIGPIPE is ignored, as under
-                    systemd, that is a write error.
+                    systemd, leaky reports a write error.
 
 Environment:
   HOME                   Named buckets are in $HOME/.local/state/leaky
   LEAKY_REDIS_PASSWORD   The password for a Redis URL that has none
   LEAKY_REDIS_CERT       A client certificate for rediss://, as a PEM file
-  LEAKY_REDIS_KEY        Its key
-  TMPDIR                 Where large output of jobs waits for them to end
+  LEAKY_REDIS_KEY        The private key of that certificate
+  TMPDIR                 Where large output is kept until its job ends
   LEAKY_TRY              Set for a job: the number of its try, from 1
   LEAKY_DROPPED          Set for a job: how many records of its key were
-                         dropped between the last job's record and its own"#;
+                         dropped since the previous job of that key"#;
 
-/// Part of the man page's header. A fixed one keeps the page the same from build to build.
+/// The date in the man page's header. It is fixed, so that generating the page is reproducible.
 const MAN_DATE: &str = "2027-01-02";
 
+/// A method of [`Man`] that renders one section.
 type Section = fn(&Man, &mut dyn std::io::Write) -> std::io::Result<()>;
 
+/// Returns the whole man page.
 pub fn page() -> String {
     let mut command = Cli::command();
     command.build();
@@ -77,7 +79,8 @@ pub fn page() -> String {
     tidy(&page)
 }
 
-/// `level` is the roff request for the heading.
+/// Renders the description and options of the subcommand `command`. `level` is the roff request for
+/// the `heading`: `SH` for a section, or `SS` for a subsection.
 fn subcommand_section(level: &str, heading: &str, command: &Command) -> String {
     let about = command.get_about().map(ToString::to_string).unwrap_or_default();
     let start = Roff::new().control(level, [heading]).text([roman(about + ".")]).to_roff();
@@ -89,6 +92,7 @@ fn subcommand_section(level: &str, heading: &str, command: &Command) -> String {
     start + &options.replace(".SH OPTIONS\n", "")
 }
 
+/// Renders the given `sections` of the man page of `command`.
 fn sections(command: &Command, sections: &[Section]) -> String {
     let (man, mut text) = (
         Man::new(command.clone()).title("LEAKY").date(MAN_DATE).manual("User Commands"),
@@ -100,6 +104,7 @@ fn sections(command: &Command, sections: &[Section]) -> String {
     String::from_utf8_lossy(&text).into()
 }
 
+/// Renders a section whose `lines` are shown as they are, without being refilled.
 fn verbatim<'a>(heading: &str, lines: impl Iterator<Item = &'a str>) -> String {
     let mut roff = Roff::new();
     roff.control("SH", [heading]).control("nf", []);
@@ -109,8 +114,8 @@ fn verbatim<'a>(heading: &str, lines: impl Iterator<Item = &'a str>) -> String {
     roff.control("fi", []).render()
 }
 
-/// Removes what `mandoc -Tlint` objects to: repeated preambles, blank lines, long lines, and a
-/// doubled backslash for one that is to be printed.
+/// Returns `page` without the faults that `mandoc -Tlint` finds in the output of `clap_mangen`:
+/// repeated preambles, blank lines, long lines, and `\\` in place of `\e` for a backslash.
 fn tidy(page: &str) -> String {
     let mut lines: Vec<String> = Vec::new();
     let mut verbatim = false;
@@ -131,6 +136,8 @@ fn tidy(page: &str) -> String {
     lines.join("\n") + "\n"
 }
 
+/// Appends `text` to `lines`, wrapped at 78 columns. No line may start with `.` or `'`, because
+/// roff would read it as a request.
 fn wrap(text: &str, lines: &mut Vec<String>) {
     let mut words = text.split(' ');
     let mut line = words.next().unwrap_or_default().to_owned();
