@@ -28,40 +28,40 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l generate -d '
 bash\t''
 zsh\t''
 fish\t''"
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s b -l burst -d 'Let this much go at once after quiet time' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s b -l burst -d 'Let this much leave at once after a lull' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l quota -d 'At most AMOUNT in any WINDOW: 100/2min' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l name -d 'Share the limits with runs of this name' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s D -l delimiter -d 'Records end in this byte: \'\\r\', \';\'' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l chunk -d 'Records are chunks of this size' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s F -l field-separator -d 'Split columns on this, not on blanks; \\t is a tab' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s F -l field-separator -d 'Split columns at TEXT instead of blanks; \\t is a tab' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s c -l capacity -d 'How much may wait: 500, 4MiB or 2s' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l overflow -d 'When full: block, drop-newest, drop-oldest or fail' -r -f -a "block\t''
 drop-newest\t''
 drop-oldest\t''
 fail\t''"
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l dropped -d 'Append records that were read and not sent' -r -F
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l drain -d 'At SIGTERM, go on for this long to send the rest' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l dropped -d 'Append dropped and unsent records to FILE' -r -F
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l drain -d 'After SIGTERM, keep sending for up to this long' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l max-wait -d 'Stop if the next turn is further away than this' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l max-memory -d 'Bound on all that is held' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-field -d 'A bucket for each value of FIELD: 3, city, .user.id' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-regex -d 'A bucket for each match of RE' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l total -d 'Cap all keys together' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l pass -d 'Matches take no turn and are never dropped' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l record-start -d 'A record is a matching line and those after it' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l mark -d 'Say in the output where records were dropped' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l max-memory -d 'Limit the memory for records' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-field -d 'Limit each value of FIELD: 3, city or .user.id' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-regex -d 'Limit each match of the regular expression RE' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l total -d 'Limit the rate of all keys together' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l pass -d 'Never limit or drop a record that matches RE' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l record-start -d 'Start a record of several lines at each match of RE' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l mark -d 'Show in the output where records were dropped' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s j -l jobs -d 'How many jobs run at once [default: 1]' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s n -l batch -d 'Give up to N records to one job' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l jobs-per-key -d 'How many jobs of one key run at once' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s I -l replace -d 'The marker to use in place of {}' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s I -l replace -d 'Use TEXT in place of {}, and treat all braces as text' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l tag -d 'Start each line of output with its record' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l timeout -d 'End a try that runs longer than this' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l timeout -d 'End a command that runs longer than this' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l retries -d 'Start a failed job again, up to N times' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l retry-delay -d 'The wait before the first retry [default: 1s]' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l no-retry -d 'Never retry a failure whose stderr matches' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l refused -d 'What a refused try has on its stderr' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l halt-after -d 'Stop after N records have failed in a row' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l retry-delay -d 'The delay before the first retry [default: 1s]' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l no-retry -d 'Never retry a failed job whose stderr matches RE' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l refused -d 'For --adapt, the text on stderr that means a refusal' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l halt-after -d 'Stop after N jobs in a row have failed' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l done -d 'List jobs that succeed, and skip those listed' -r -F
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l joblog -d 'Append a line of JSON for each try' -r -F
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l joblog -d 'Append a line of JSON to FILE for each try' -r -F
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l replay -d 'Records arrive at the times written in them' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l time-field -d 'Where --replay finds a record\'s time' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s t -l timestamp -d 'Stamp each record; KIND: wait, level, iso, local, %T' -r
@@ -69,45 +69,45 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l stats -d 'Pri
 json\t''"
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s s -l size -d 'The total for --progress, when the input is a pipe' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s 0 -l null -d 'Records end in NUL'
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l lines -d 'Keep lines whole under a byte rate'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l lines -d 'Keep lines whole under a rate in bytes'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l csv -d 'Records are CSV rows: {city} in a command is a cell'
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l header -d 'The first CSV row is a header, although no name is used'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l header -d 'Treat the first CSV row as a header, even if no column is named'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l json -d 'Records are JSON: {.user.id} in a command is a value'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s d -l drop -d 'Drop what does not fit, and do not block'
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l hold -d 'Wait for a slow reader, as for xargs'
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l write-ahead -d 'Wait for no reader, not even xargs'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l hold -d 'Send a record only when the previous one has been read'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l write-ahead -d 'Turn --hold off, even for xargs and parallel'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s k -l keep-order -d 'Write the outputs in input order'
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l line-buffer -d 'Pass on each line of stdout as it comes'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l line-buffer -d 'Write each line of a job\'s stdout as it comes'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l stdin -d 'Give the record to the job as its stdin'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l adapt -d 'Find the rate that the server allows, up to RATE'
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l trusted -d 'Let records be code or options'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l trusted -d 'Allow records to be code, options or curl\'s @FILE'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l dry-run -d 'Show what would happen, without waiting'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s p -l progress -d 'Show progress, if stderr is a terminal'
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s q -l quiet -d 'Turn notices off, but not errors'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s q -l quiet -d 'Print errors, but no notices'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s V -l version -d 'Print version'
-complete -c leaky -n "__fish_leaky_needs_command" -a "wait" -d 'Take one turn from a named bucket'
-complete -c leaky -n "__fish_leaky_needs_command" -a "ctl" -d 'Steer a named bucket'
+complete -c leaky -n "__fish_leaky_needs_command" -a "wait" -d 'Wait for one turn from a named bucket'
+complete -c leaky -n "__fish_leaky_needs_command" -a "ctl" -d 'Show, pause or change the rate of a named bucket'
 complete -c leaky -n "__fish_leaky_using_subcommand wait" -l name -d 'The bucket: a word, a path or a Redis URL' -r
-complete -c leaky -n "__fish_leaky_using_subcommand wait" -l timeout -d 'Exit 3 at once, using no turn, if it is further away than this' -r
-complete -c leaky -n "__fish_leaky_using_subcommand wait" -l quota -d 'Also keep to AMOUNT in any WINDOW: 100/2min' -r
-complete -c leaky -n "__fish_leaky_using_subcommand wait" -l cost -d 'What this turn uses of each quota that has a FIELD' -r
-complete -c leaky -n "__fish_leaky_using_subcommand wait" -s b -l burst -d 'Let this many turns go at once after quiet time' -r
-complete -c leaky -n "__fish_leaky_using_subcommand wait" -s q -l quiet -d 'Turn notices off, but not errors'
+complete -c leaky -n "__fish_leaky_using_subcommand wait" -l timeout -d 'If the wait would be longer than this, exit 3 at once without using a turn' -r
+complete -c leaky -n "__fish_leaky_using_subcommand wait" -l quota -d 'Also allow at most AMOUNT in any WINDOW: 100/2min' -r
+complete -c leaky -n "__fish_leaky_using_subcommand wait" -l cost -d 'How much this turn uses of each quota that has a FIELD' -r
+complete -c leaky -n "__fish_leaky_using_subcommand wait" -s b -l burst -d 'Allow this many turns at once after a lull' -r
+complete -c leaky -n "__fish_leaky_using_subcommand wait" -s q -l quiet -d 'Print errors, but no notices'
 complete -c leaky -n "__fish_leaky_using_subcommand wait" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -s h -l help -d 'Print help'
-complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -a "status" -d 'Show its state'
-complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -a "pause" -d 'Let nothing through'
+complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -a "status" -d 'Show the state of the bucket'
+complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -a "pause" -d 'Pause every run that uses the bucket'
 complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -a "resume" -d 'End a pause'
-complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -a "reset" -d 'End a pause and a set rate, and mend damaged state'
+complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -a "reset" -d 'End a pause, restore each run\'s own rate, and repair damaged state'
 complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -a "rate" -d 'Replace the rate of every run'
-complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from status" -l json -d 'As one line of JSON'
+complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from status" -l json -d 'Print the state as one line of JSON'
 complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from status" -s h -l help -d 'Print help'
-complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from pause" -l for -d 'Lift the order after this long' -r
+complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from pause" -l for -d 'Undo the change after this long' -r
 complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from pause" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from resume" -s h -l help -d 'Print help'
 complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from reset" -s h -l help -d 'Print help'
-complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from rate" -l for -d 'Lift the order after this long' -r
+complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from rate" -l for -d 'Undo the change after this long' -r
 complete -c leaky -n "__fish_leaky_using_subcommand ctl; and __fish_seen_subcommand_from rate" -s h -l help -d 'Print help (see more with \'--help\')'
 
 function __fish_leaky_buckets

@@ -97,7 +97,10 @@ pub fn explain_rejection(mut error: clap::Error) -> String {
     }
     let text = error.to_string();
     let lines = text.trim_start_matches("error: ").lines();
-    let kept: Vec<_> =
+    let mut kept: Vec<_> =
         lines.filter(|line| !line.is_empty() && !line.starts_with("For more")).collect();
+    if error.kind() == ErrorKind::MissingRequiredArgument && subject.contains("<RATE>") {
+        kept.push("RATE is like 10/s, 100/min or 5MB/s. For no limit, write `unlimited`.");
+    }
     kept.join("\n")
 }

@@ -56,8 +56,9 @@ pub struct RecordArgs {
 
     /// Records are CSV rows: {city} in a command is a cell
     ///
-    /// The header is the first row that has all the names in use, and the separator is the one of
-    /// , ; tab | that makes it so. Titles and the header start no job and take no turn.
+    /// The header is the first row that contains all the column names in use. leaky tries comma,
+    /// semicolon, tab and | as the separator. The header, and any title rows before it, start no
+    /// job and use no turn.
     #[arg(long, group = "framing", conflicts_with = "json")]
     pub csv: bool,
 

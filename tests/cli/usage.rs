@@ -10,6 +10,7 @@ use crate::harness::*;
 fn bad_usage_exits_2_and_names_the_cause() {
     for (arguments, named) in [
         ("", "RATE"),
+        ("-t", "unlimited"),
         ("10k/s", "10k/s"),
         ("-5/s", "'-5'"),
         ("5/s --key-field 1 -F=", "-F ="),

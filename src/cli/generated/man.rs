@@ -5,7 +5,7 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
 use crate::cli::args::{Cli, USAGE};
-use crate::cli::help::NOTES;
+use crate::cli::help::{NOTES, TERMS};
 
 /// Sections that only the man page has, laid out like [`NOTES`].
 const MAN_NOTES: &str = r#"More examples:
@@ -57,11 +57,14 @@ type Section = fn(&Man, &mut dyn std::io::Write) -> std::io::Result<()>;
 
 /// Returns the whole man page.
 pub fn page() -> String {
-    let mut command = Cli::command();
+    // clap_mangen omits the description of an option that `-h` hides, if it has only one paragraph.
+    let mut command = Cli::command().mut_args(|arg| arg.hide_short_help(false));
     command.build();
     let mut page = sections(&command, &[Man::render_title, Man::render_name_section]);
     page += &verbatim("SYNOPSIS", USAGE.lines().map(str::trim));
-    page += &sections(&command, &[Man::render_description_section, Man::render_options_section]);
+    page += &sections(&command, &[Man::render_description_section]);
+    page += &notes(TERMS);
+    page += &sections(&command, &[Man::render_options_section]);
     for subcommand in command.get_subcommands() {
         page += &subcommand_section(
             "SH",
@@ -72,11 +75,19 @@ pub fn page() -> String {
             page += &subcommand_section("SS", verb.get_name(), verb);
         }
     }
-    for note in [NOTES, MAN_NOTES].iter().flat_map(|notes| notes.split("\n\n")) {
-        let (heading, body) = note.split_once(":\n").expect("each note has a heading");
-        page += &verbatim(&heading.to_uppercase(), body.lines().map(|line| &line[2..]));
-    }
+    page += &notes(NOTES);
+    page += &notes(MAN_NOTES);
     tidy(&page)
+}
+
+/// Renders `text`, which is laid out like [`NOTES`], as one section for each heading.
+fn notes(text: &str) -> String {
+    let mut roff = String::new();
+    for note in text.split("\n\n") {
+        let (heading, body) = note.split_once(":\n").expect("each note has a heading");
+        roff += &verbatim(&heading.to_uppercase(), body.lines().map(|line| &line[2..]));
+    }
+    roff
 }
 
 /// Renders the description and options of the subcommand `command`. `level` is the roff request for
@@ -149,4 +160,50 @@ fn wrap(text: &str, lines: &mut Vec<String>) {
         }
     }
     lines.push(line);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::help;
+
+    /// Returns only the letters and digits of `text`, so that line breaks and roff's escapes for
+    /// punctuation do not affect a comparison.
+    fn letters(text: &str) -> String {
+        let text = text.replace(r"\*(Aq", "").replace(r"\e", "").replace("\n.sp\n", "");
+        text.chars().filter(char::is_ascii_alphanumeric).collect()
+    }
+
+    /// Checks that `help` and `page` describe each argument of `command` and of its subcommands.
+    /// `page` is the man page from the heading of `command` on.
+    fn check_descriptions(command: &Command, help: &str, page: &str) {
+        // The command's own options end where the section of the next subcommand begins.
+        let next = ["\n.SH \"LEAKY ", "\n.SS "].iter().filter_map(|start| page.find(start)).min();
+        let own_section = letters(&page[..next.unwrap_or(page.len())]);
+        for arg in command.get_arguments().filter(|arg| arg.get_id() != "help") {
+            let name = format!("{} of {}", arg.get_id(), command.get_name());
+            let summary = letters(&arg.get_help().map(ToString::to_string).unwrap_or_default());
+            assert!(!summary.is_empty(), "{name} has no description");
+            assert!(letters(help).contains(&summary), "--help does not describe {name}");
+            let detail = arg.get_long_help().map_or(summary, |text| letters(&text.to_string()));
+            assert!(own_section.contains(&detail), "the man page does not describe {name}");
+        }
+        for subcommand in command.get_subcommands() {
+            let name = subcommand.get_name();
+            assert!(subcommand.get_about().is_some(), "{name} has no description");
+            let headings =
+                [format!(".SH \"LEAKY {}\"", name.to_uppercase()), format!(".SS {name}")];
+            let start = headings.iter().find_map(|heading| page.find(heading));
+            let section = &page[start.unwrap_or_else(|| panic!("the man page lacks {name}"))..];
+            let help = subcommand.clone().render_long_help().to_string();
+            check_descriptions(subcommand, &help, section);
+        }
+    }
+
+    #[test]
+    fn every_option_is_described_in_the_help_and_the_man_page() {
+        let mut command = Cli::command();
+        command.build();
+        check_descriptions(&command, &help::long(), &page());
+    }
 }
