@@ -1,4 +1,7 @@
-//! Reads and writes that outlast `EINTR` and non-blocking descriptors, yet can be interrupted.
+//! Reading, writing and inspecting file descriptors.
+//!
+//! Reads and writes block even on a non-blocking descriptor, and retry after `EINTR`. They fail
+//! with `Interrupted` only in a thread that has been told to stop.
 
 use std::fs::File;
 use std::io::{self, IoSlice};
@@ -12,9 +15,9 @@ use rustix::fs::{Access, FileType, Mode, OFlags};
 use rustix::io::Errno;
 pub use rustix::stdio::{stderr, stdin, stdout};
 
-use super::is_interrupted;
+use super::threads::is_interrupted;
 
-/// What a descriptor or a path leads to.
+/// The type of a file. An `id` is the file's device number and inode number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     File { id: (u64, u64), length: u64 },
@@ -32,7 +35,8 @@ impl Kind {
         Ok(rustix::fs::stat(path)?.into())
     }
 
-    /// Whether both are one file or pipe. Devices, such as /dev/null, are there to be shared.
+    /// Returns whether both values describe the same regular file or pipe. Devices such as
+    /// /dev/null never count as the same, because sharing a device is harmless.
     pub fn is_same_as(self, other: Self) -> bool {
         let id = |kind| match kind {
             Self::File { id, .. } | Self::Pipe { id } => Some(id),
@@ -55,46 +59,50 @@ impl From<rustix::fs::Stat> for Kind {
     }
 }
 
-/// Whether `fd` is a regular file that was opened with `>` and not `>>`.
+/// Returns whether `fd` is a regular file that is not in append mode, as after the shell's `>`.
 pub fn is_overwritten_file(fd: BorrowedFd) -> bool {
     matches!(Kind::of(fd), Kind::File { .. })
         && rustix::fs::fcntl_getfl(fd).is_ok_and(|flags| !flags.contains(OFlags::APPEND))
 }
 
-/// Checks without opening, which would disturb a FIFO.
+/// Checks the read permission of `path` without opening it. Opening and closing a FIFO would
+/// disturb the process that writes to the FIFO.
 pub fn check_readable(path: &Path) -> io::Result<()> {
     Ok(rustix::fs::access(path, Access::READ_OK)?)
 }
 
-/// Blocks until a FIFO has a writer.
+/// Opens `path` for reading. If `path` is a FIFO, this blocks until the FIFO has a writer.
 pub fn open_for_reading(path: &Path) -> io::Result<File> {
     let open = || rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
     Ok(retry_interrupted(open)?.into())
 }
 
-/// Opens a file of our own making, in a directory where others may have planted a link.
+/// Opens or creates a file that only its owner can access. Fails if `path` is a symbolic link,
+/// which another user may have planted in a shared directory.
 pub fn create_without_following(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR)?.into())
 }
 
-/// Reads up to `most` bytes into the spare capacity of `buffer`. Zero means the end of input.
-pub fn read(fd: BorrowedFd, buffer: &mut Vec<u8>, most: usize) -> io::Result<usize> {
+/// Reads up to `limit` bytes into the spare capacity of `buffer`. Returns the number of bytes read,
+/// which is 0 at the end of the input.
+pub fn read(fd: BorrowedFd, buffer: &mut Vec<u8>, limit: usize) -> io::Result<usize> {
     let spare = buffer.spare_capacity_mut();
-    let most = most.min(spare.len());
-    let read = || rustix::io::read(fd, &mut spare[..most]).map(|(filled, _)| filled.len());
+    let limit = limit.min(spare.len());
+    let read = || rustix::io::read(fd, &mut spare[..limit]).map(|(filled, _)| filled.len());
     let count = when_ready(fd, PollFlags::IN, read)?;
-    // SAFETY: the read initialised this many bytes after the end.
+    // SAFETY: the read initialised the first `count` bytes of the buffer's spare capacity.
     unsafe { buffer.set_len(buffer.len() + count) };
     Ok(count)
 }
 
-/// Gives the last `bytes` that were read back to a regular file.
+/// Seeks back by `bytes`, so that those bytes can be read again. It has no effect on a pipe.
 pub fn unread(fd: BorrowedFd, bytes: usize) {
     let _ = rustix::fs::seek(fd, rustix::fs::SeekFrom::Current(-(bytes as i64)));
 }
 
-/// Writes everything, adding to `written` as it goes, so that a failure leaves an exact count.
+/// Writes all of `pieces` to `fd`. The number of bytes written is added to `written` after each
+/// system call, so the count is exact even if a later call fails.
 pub fn write_counted(
     fd: BorrowedFd,
     mut pieces: &mut [IoSlice],
@@ -122,15 +130,17 @@ pub fn write_all(fd: BorrowedFd, bytes: &[u8]) -> io::Result<()> {
     write_counted(fd, &mut [IoSlice::new(bytes)], &mut 0)
 }
 
-/// `None` unless `file` is a regular file that is not empty and may be read.
+/// Returns the last byte of `file`, or `None` if the file is empty, unreadable or not a regular
+/// file.
 pub fn last_byte(file: &File) -> Option<u8> {
     let mut last = [0];
     file.read_exact_at(&mut last, file.metadata().ok()?.len().checked_sub(1)?).ok()?;
     Some(last[0])
 }
 
-/// Lets `write` add to `fd`, and count how much. If it fails, that is taken back, unless `fd` is
-/// no regular file or somebody else has added to it meanwhile.
+/// Calls `write`, which must append to `fd` and count the bytes in its argument. If `write` fails,
+/// the file is truncated to its previous length. Truncation is skipped if `fd` is not a regular
+/// file, or if another process has appended to the file in the meantime.
 pub fn whole_or_not_at_all<E>(
     fd: BorrowedFd,
     write: impl FnOnce(&mut usize) -> Result<(), E>,
@@ -146,11 +156,12 @@ pub fn whole_or_not_at_all<E>(
     })
 }
 
-/// Whether a write would return within `timeout`.
+/// Waits up to `timeout` until a write to `fd` would not block, and returns whether that happened.
 pub fn is_writable(fd: BorrowedFd, timeout: Duration) -> bool {
     !events(fd, PollFlags::OUT, timeout).is_empty()
 }
 
+/// Returns whether the other end of the pipe or socket `fd` has been closed. It never blocks.
 pub fn reader_has_gone(fd: BorrowedFd) -> bool {
     !events(fd, PollFlags::empty(), Duration::ZERO).is_empty()
 }
@@ -159,12 +170,12 @@ pub fn await_writable(fd: BorrowedFd) -> io::Result<()> {
     await_event(fd, PollFlags::OUT)
 }
 
-/// Whether a read would return within `timeout`.
+/// Waits up to `timeout` until a read from `fd` would not block, and returns whether that happened.
 pub fn is_readable(fd: BorrowedFd, timeout: Duration) -> bool {
     !events(fd, PollFlags::IN, timeout).is_empty()
 }
 
-/// How many bytes a read of `fd` would find, as far as the system tells.
+/// Returns the number of bytes that can be read from `fd` now, or 0 if the system cannot tell.
 pub fn unread_bytes(fd: BorrowedFd) -> u64 {
     match Kind::of(fd) {
         Kind::File { length, .. } => length.saturating_sub(rustix::fs::tell(fd).unwrap_or(length)),
@@ -172,20 +183,25 @@ pub fn unread_bytes(fd: BorrowedFd) -> u64 {
     }
 }
 
-/// How many bytes lie in the pipe that `fd` writes to. Only Linux tells the writing end.
+/// Returns the number of unread bytes in the pipe that `fd` writes to. Only Linux reports this at
+/// the writing end; on other systems the result is 0.
 pub fn unread_in_pipe(fd: BorrowedFd) -> u64 {
     if cfg!(target_os = "linux") { rustix::io::ioctl_fionread(fd).unwrap_or(0) } else { 0 }
 }
 
-/// A pipe that is too small for the flow puts both its ends to sleep every 64 KiB, at three times
-/// the cost of the copying. One that is much larger would hide unpaced records.
+/// Grows a pipe's kernel buffer to suit the data rate, and remembers the size requested, in bytes.
+///
+/// At high rates, the default buffer makes both processes sleep every 64 KiB, which costs three
+/// times as much as copying the data. At low rates the buffer stays small, because records that
+/// wait in a pipe are not paced.
 #[derive(Default)]
 pub struct PipeSize(u64);
 
 impl PipeSize {
-    /// Lets `fd`, if it is a pipe, hold `bytes`. It is a matter of speed, so failing is no error.
+    /// Grows the buffer of `fd` to at least `bytes`, if `fd` is a pipe. Failures are ignored,
+    /// because the size affects only speed.
     pub fn fit(&mut self, fd: BorrowedFd, bytes: u64) {
-        // The most that Linux allows by default.
+        // By default, Linux limits an unprivileged process's pipe buffer to 1 MiB.
         let bytes = bytes.min(1 << 20);
         if bytes > self.0 {
             self.0 = bytes.next_power_of_two();
@@ -199,7 +215,9 @@ impl PipeSize {
     }
 }
 
-/// An inherited descriptor may be non-blocking, and its flags are not ours to change.
+/// Runs `call`, and waits for `event` and retries whenever `call` would block. An inherited
+/// descriptor may be non-blocking, and that flag cannot be cleared because other processes share
+/// it.
 fn when_ready<T>(
     fd: BorrowedFd,
     event: PollFlags,
@@ -213,9 +231,11 @@ fn when_ready<T>(
     }
 }
 
+/// Waits up to `timeout` for the `wanted` events, an error or a hang-up, and returns the events
+/// seen.
 fn events(fd: BorrowedFd, wanted: PollFlags, timeout: Duration) -> PollFlags {
     let mut watched = [PollFd::new(&fd, wanted)];
-    // An interrupted poll has seen no events.
+    // If a signal interrupts `poll`, `revents` stays empty, which the caller treats as a timeout.
     let _ = rustix::event::poll(&mut watched, Some(&timeout.try_into().unwrap_or_default()));
     watched[0].revents()
 }
@@ -225,6 +245,7 @@ fn await_event(fd: BorrowedFd, event: PollFlags) -> io::Result<()> {
     Ok(())
 }
 
+/// Repeats `call` after `EINTR`, unless this thread has been told to stop.
 fn retry_interrupted<T>(mut call: impl FnMut() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
     loop {
         match call() {

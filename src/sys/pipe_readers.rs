@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
 
-use super::Kind;
+use super::io::Kind;
 
-/// The command lines of the processes whose stdin is `pipe`, as far as /proc shows them.
+/// Returns the command line of each process whose stdin is `pipe`. Processes that /proc does not
+/// show are omitted, so the result is empty on a system without /proc.
 pub fn readers_of(pipe: Kind) -> impl Iterator<Item = Vec<OsString>> {
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path());
     processes

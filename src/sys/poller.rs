@@ -1,4 +1,7 @@
-//! Waits for any number of pipes, for a waker, or until a time.
+//! The event loop's poller: waits until a pipe is ready, a waker is used, or a deadline passes.
+//!
+//! A *token* is a number that the caller chooses to identify a descriptor. Events are
+//! edge-triggered.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -9,9 +12,11 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
-use super::{is_readable, now};
+use super::clock::now;
+use super::io::is_readable;
 use crate::pace::Time;
 
+/// The token of the waker's events, which `wait` does not pass on to its caller.
 const WOKEN: Token = Token(usize::MAX - 1);
 
 pub struct Poller {
@@ -24,7 +29,7 @@ struct PollWaker(mio::Waker);
 
 impl Wake for PollWaker {
     fn wake(self: Arc<Self>) {
-        // If this fails, a wake-up is pending already.
+        // Waking can fail only if a wake-up is already pending, so the error is ignored.
         let _ = self.0.wake();
     }
 }
@@ -40,29 +45,37 @@ impl Poller {
         self.waker.clone()
     }
 
-    /// Makes `fd` non-blocking. Until it is closed, `token` comes whenever it has new data.
+    /// Makes `fd` non-blocking and watches it until it is closed. `wait` returns `token` whenever
+    /// new data arrives on `fd`.
     pub fn watch_input(&self, fd: impl AsFd, token: usize) -> io::Result<()> {
         self.watch(fd.as_fd(), token, Interest::READABLE)
     }
 
-    /// The same, whenever it has new room.
+    /// Makes `fd` non-blocking and watches it until it is closed. `wait` returns `token` whenever
+    /// `fd` becomes writable.
     pub fn watch_output(&self, fd: impl AsFd, token: usize) -> io::Result<()> {
         self.watch(fd.as_fd(), token, Interest::WRITABLE)
     }
 
-    /// Returns the tokens that have come. It may return early, with none.
+    /// Waits for an event or the deadline `until`, and returns the tokens of the descriptors that
+    /// are ready. It may return before the deadline with no tokens.
     pub fn wait(&mut self, until: Option<Time>) -> impl Iterator<Item = usize> {
         let timeout = until.map(|until| until.since(now()));
-        // mio counts whole milliseconds, which is too coarse for a turn, so this does the sleeping.
+        // mio's timeouts are in whole milliseconds, which is too coarse for pacing. So the thread
+        // sleeps in a precise `poll` on mio's own descriptor, and then collects the events without
+        // waiting.
         if let Some(timeout) = timeout.filter(|timeout| !timeout.is_zero()) {
-            // SAFETY: the descriptor lives as long as `self.poll`.
+            // SAFETY: `self.poll` owns the descriptor, and keeps it open for longer than this
+            // borrow.
             let fd = unsafe { BorrowedFd::borrow_raw(self.poll.as_raw_fd()) };
-            // Linux may oversleep by a 200th, so a long sleep ends early and is taken up again.
+            // Linux may extend a `poll` timeout by up to 1/200. A long sleep is therefore cut short
+            // by 1/128, and the caller sleeps again for the remainder.
             let is_long = timeout > Duration::from_millis(10);
             is_readable(fd, if is_long { timeout - timeout / 128 } else { timeout });
         }
         if self.poll.poll(&mut self.events, timeout.and(Some(Duration::ZERO))).is_err() {
-            // A signal has come, and what its handler has done is among the next events.
+            // A signal interrupted the poll. Any event that its handler caused is returned by the
+            // next call.
             self.events.clear();
         }
         self.events

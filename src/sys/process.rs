@@ -1,4 +1,4 @@
-//! Signals jobs, and learns how they end.
+//! Sends signals to the processes of jobs, and collects their exit statuses.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,7 +9,8 @@ use rustix::process::{Pid, WaitOptions};
 
 use super::signals::{self, Signal};
 
-/// A job's process, which leads a group of all that it starts.
+/// The process that leaky started for a job. It leads a process group that includes its
+/// descendants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Child(pub(super) Pid);
 
@@ -21,27 +22,27 @@ pub enum Status {
 }
 
 impl Child {
-    /// Signals the whole group.
+    /// Sends `signal` to every process in the child's process group.
     pub fn signal(self, signal: Signal) {
         if let Some(signal) = rustix::process::Signal::from_named_raw(signal.0) {
-            // It may have ended already.
+            // The error is ignored because the group may have exited already.
             let _ = rustix::process::kill_process_group(self.0, signal);
         }
     }
 
-    /// Whether any process is left in the group.
+    /// Returns whether any process is left in the child's process group.
     pub fn group_exists(self) -> bool {
         rustix::process::test_kill_process_group(self.0).is_ok()
     }
 }
 
-/// Collects the children that have ended. Its descriptor becomes readable when there are some.
-/// Unlike a pidfd or a thread for each child, this costs the same for any number of them.
+/// Collects the exit statuses of child processes. Its descriptor becomes readable on SIGCHLD.
+/// Unlike a pidfd or a thread for each child, its cost does not grow with the number of children.
 pub struct Reaper(UnixStream);
 
 impl Reaper {
-    /// Blocks SIGCHLD in this thread and those that it starts, so that it wakes only the one that
-    /// calls [`Self::attach`].
+    /// Installs the SIGCHLD handler, and blocks SIGCHLD in this thread and in the threads that it
+    /// starts later. The signal then interrupts only the thread that calls [`Self::attach`].
     pub fn new() -> io::Result<Self> {
         let (receiver, sender) = UnixStream::pair()?;
         receiver.set_nonblocking(true)?;
@@ -50,11 +51,12 @@ impl Reaper {
         Ok(Self(receiver))
     }
 
+    /// Unblocks SIGCHLD in the calling thread, which becomes the thread that handles the signal.
     pub fn attach(&self) {
         signals::unblock(libc::SIGCHLD);
     }
 
-    /// Never blocks.
+    /// Returns each child that has exited since the last call, with its status. It never blocks.
     pub fn reap(&self) -> impl Iterator<Item = (Child, Status)> + use<> {
         let mut signals = [0; 256];
         while rustix::io::read(&self.0, &mut signals) == Ok(signals.len()) {}

@@ -1,4 +1,7 @@
-//! What the main thread waits for: signals, a closed stdout, and word from other threads.
+//! Signal handling: catching signals for the main thread, and resetting them for child processes.
+//!
+//! The main thread sleeps in [`Signals::wait`] until a signal arrives, another thread wakes it, or
+//! the consumer closes stdout.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -12,7 +15,8 @@ use rustix::event::{PollFd, PollFlags};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
-/// Sent to a thread to break its system call. Nothing else uses it, and by default it is ignored.
+/// The signal that is sent to a thread to interrupt its system call. SIGURG is chosen because it is
+/// rarely used and is ignored by default.
 pub(super) const INTERRUPT: c_int = libc::SIGURG;
 
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -32,7 +36,7 @@ impl Signal {
     pub const TSTP: Self = Self(libc::SIGTSTP);
     pub const STOP: Self = Self(libc::SIGSTOP);
 
-    /// The usual ways to end a program.
+    /// The signals that are commonly sent to terminate a program.
     const ENDING: [Self; 4] = [Self::INT, Self::TERM, Self::HUP, Self::QUIT];
 
     pub fn number(self) -> i32 {
@@ -47,8 +51,8 @@ impl Signal {
     }
 }
 
-/// Every signal that would end the process and can be caught. Those that report a fault, such as
-/// SIGSEGV, are left out: after the handler the faulty instruction would only run again.
+/// Returns every catchable signal whose default action terminates the process. Fault signals such
+/// as SIGSEGV are excluded, because the faulty instruction would run again after the handler.
 fn fatal_signals() -> Vec<c_int> {
     let mut signals = Signal::ENDING.map(Signal::number).to_vec();
     signals.extend([libc::SIGABRT, libc::SIGALRM, libc::SIGUSR2]);
@@ -61,17 +65,20 @@ fn fatal_signals() -> Vec<c_int> {
     signals
 }
 
-/// Ends the process as if it had never caught `signal`.
+/// Terminates the process with the default action of `signal`, so that the parent sees that signal
+/// as the cause of death.
 pub fn end_by(signal: Signal) -> ! {
     set_handler(signal.0, libc::SIG_DFL);
     let _ = signal_hook::low_level::raise(signal.0);
-    // Process 1 of a container outlives its own signals.
+    // PID 1 in a container is not killed by default actions, so exit with the shell's status for
+    // the signal.
     std::process::exit(128 + signal.0)
 }
 
-/// Stops the process as if it had never caught SIGTSTP, and returns once it is continued.
+/// Suspends the process with the default action of SIGTSTP. Returns when the process is continued.
 pub fn stop_self() {
-    // SAFETY: all zeros is the default action, and the handler that was there is put back.
+    // SAFETY: an all-zero `sigaction` is valid and means `SIG_DFL`. The pointers refer to locals,
+    // and the last call reinstalls exactly the action that the first call removed.
     unsafe {
         let (default, mut caught): (libc::sigaction, libc::sigaction) = mem::zeroed();
         libc::sigaction(libc::SIGTSTP, &default, &mut caught);
@@ -80,11 +87,12 @@ pub fn stop_self() {
     }
 }
 
-/// The signals that a job would otherwise find caught or ignored through our doing.
+/// Returns the signals that leaky catches or ignores, and that a child must reset before `execve`.
 ///
-/// The forty rarer ones of [`fatal_signals`] are left to `execve`, which resets every handler, as
-/// each would cost every job two system calls. Until then the child can only get one that is sent
-/// to our whole group, and its handler tells us what we have heard already.
+/// The forty or so rare signals in [`fatal_signals`] are omitted, because resetting each costs two
+/// system calls per job, and `execve` resets handlers anyway. Before `execve`, the child can
+/// receive such a signal only if it was sent to leaky's whole process group. The inherited handler
+/// then reports a signal that leaky has also received itself, which is harmless.
 pub(super) fn handled() -> Vec<Signal> {
     let always =
         [libc::SIGPIPE, libc::SIGUSR1, libc::SIGXFSZ, libc::SIGCHLD, INTERRUPT].map(Signal);
@@ -92,19 +100,22 @@ pub(super) fn handled() -> Vec<Signal> {
     unless_ignored.filter(|signal| !is_ignored(signal.0)).chain(always).collect()
 }
 
-/// For a child that is about to become a job. It also unblocks all signals.
+/// Restores the default action of `signals`, and unblocks all signals. A child calls this just
+/// before `execve`.
 pub(super) fn restore_defaults(signals: &[Signal]) {
     for signal in signals {
-        // This discards a Ctrl-C that came while the child was still in our process group.
+        // Ignoring a signal discards any pending instance, such as a Ctrl-C that arrived while the
+        // child was still in leaky's process group.
         set_handler(signal.0, libc::SIG_IGN);
         set_handler(signal.0, libc::SIG_DFL);
     }
     set_mask(libc::SIG_SETMASK, &set_of(&[]));
 }
 
+/// Runs `work` with all signals blocked in the calling thread.
 pub(super) fn with_all_blocked<T>(work: impl FnOnce() -> T) -> T {
     let mut all = set_of(&[]);
-    // SAFETY: it only fills in the set.
+    // SAFETY: `all` is a valid signal set, and `sigfillset` writes only to that set.
     unsafe { libc::sigfillset(&mut all) };
     let before = set_mask(libc::SIG_SETMASK, &all);
     let result = work();
@@ -112,13 +123,14 @@ pub(super) fn with_all_blocked<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Makes a write to a closed pipe an error, so that there is time to account for the records.
+/// Ignores SIGPIPE, so that a write to a closed pipe returns an error instead of killing the
+/// process. leaky can then report the records that were not sent.
 pub(super) fn ignore_sigpipe() {
     SIGPIPE_WAS_IGNORED.store(is_ignored(libc::SIGPIPE), Ordering::Relaxed);
     set_handler(libc::SIGPIPE, libc::SIG_IGN);
 }
 
-/// Whether the process was started with SIGPIPE ignored, as under systemd.
+/// Returns whether the process was started with SIGPIPE ignored, as it is under systemd.
 pub fn sigpipe_was_ignored() -> bool {
     SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed)
 }
@@ -135,25 +147,28 @@ impl MainWaker {
     }
 
     pub fn wake(&self) {
-        // If the socket is full, the thread has been woken already.
+        // The write fails only if the socket is full, in which case a wake-up is already pending.
         let _ = rustix::io::write(&self.0, b"!");
     }
 }
 
+/// The signals that the main thread receives. Handlers and wakers write to one shared socket.
 pub struct Signals {
     delivery: SignalDelivery<UnixStream, SignalOnly>,
     waker: MainWaker,
 }
 
 impl Signals {
-    /// Catches SIGUSR1, and the signals that end a run unless they are ignored, as under `nohup`.
+    /// Installs handlers for SIGUSR1 and for the signals that end a run. A signal that the parent
+    /// process set to be ignored, as `nohup` does with SIGHUP, stays ignored.
     pub fn catch() -> io::Result<Self> {
         extern "C" fn do_nothing(_: c_int) {}
         let do_nothing = do_nothing as extern "C" fn(c_int) as libc::sighandler_t;
         set_handler(INTERRUPT, do_nothing);
-        // A file size limit becomes a write error, which can be reported.
+        // With SIGXFSZ caught, exceeding the file size limit is a write error that leaky can
+        // report.
         set_handler(libc::SIGXFSZ, do_nothing);
-        // If our parent ignores it, the statuses of our jobs would be thrown away.
+        // If SIGCHLD were inherited as ignored, the kernel would discard the exit statuses of jobs.
         set_handler(libc::SIGCHLD, libc::SIG_DFL);
         unblock(INTERRUPT);
 
@@ -166,7 +181,8 @@ impl Signals {
         Ok(Self { delivery, waker: MainWaker(Arc::new(sender)) })
     }
 
-    /// Also catches Ctrl-Z, unless it is ignored. It is then up to the caller to stop.
+    /// Catches SIGTSTP (Ctrl-Z), unless that signal is ignored. When the signal arrives, the caller
+    /// must suspend the process itself, with [`stop_self`].
     pub fn catch_suspend(&self) -> io::Result<()> {
         if is_ignored(libc::SIGTSTP) {
             Ok(())
@@ -179,7 +195,8 @@ impl Signals {
         self.waker.clone()
     }
 
-    /// Waits for a signal or the waker. If `watch_stdout`, returns whether its reader has gone.
+    /// Waits for a signal, the waker or the timeout. With `watch_stdout`, it also wakes when the
+    /// consumer closes stdout. Returns true only if stdout was found closed.
     pub fn wait(&self, watch_stdout: bool, timeout: Option<Duration>) -> bool {
         let stdout = rustix::stdio::stdout();
         let mut watched = [
@@ -187,20 +204,23 @@ impl Signals {
             PollFd::from_borrowed_fd(stdout, PollFlags::empty()),
         ];
         let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
-        // It fails when a signal arrives, and the caller looks for those next.
+        // `poll` fails with `EINTR` when a signal arrives. The caller checks for signals next
+        // anyway.
         let _ = rustix::event::poll(&mut watched[..=usize::from(watch_stdout)], timeout.as_ref());
         watched[1].revents().intersects(PollFlags::ERR | PollFlags::HUP)
     }
 
-    /// The signals that have arrived. This also resets the waker.
+    /// Returns the signals that have arrived since the last call, and clears any pending wake-up.
     pub fn pending(&mut self) -> impl Iterator<Item = Signal> + use<> {
         self.delivery.pending().map(Signal)
     }
 }
 
-/// Unlike with `signal`, a handler set here makes a blocked system call fail with `EINTR`.
+/// Sets the action for `signal`. `SA_RESTART` is not set, so a handler makes a blocked system call
+/// fail with `EINTR`.
 fn set_handler(signal: c_int, handler: libc::sighandler_t) {
-    // SAFETY: all zeros is a valid `sigaction`, and our only handler does nothing.
+    // SAFETY: an all-zero `sigaction` is valid. Callers pass `SIG_DFL`, `SIG_IGN` or an empty
+    // function, which is async-signal-safe.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         action.sa_sigaction = handler;
@@ -209,7 +229,8 @@ fn set_handler(signal: c_int, handler: libc::sighandler_t) {
 }
 
 fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: with no new action, this only fills in the `sigaction` that it is given.
+    // SAFETY: an all-zero `sigaction` is valid. The new action is null, so the call only writes the
+    // current action to `action`.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         libc::sigaction(signal, ptr::null(), &mut action);
@@ -225,16 +246,17 @@ pub(super) fn unblock(signal: c_int) {
     set_mask(libc::SIG_UNBLOCK, &set_of(&[signal]));
 }
 
-/// Changes which signals this thread blocks, and returns which it did before.
+/// Changes the calling thread's signal mask, and returns the previous mask.
 fn set_mask(how: c_int, set: &libc::sigset_t) -> libc::sigset_t {
     let mut before = set_of(&[]);
-    // SAFETY: both sets are initialised.
+    // SAFETY: both pointers refer to initialised signal sets that outlive the call.
     unsafe { libc::pthread_sigmask(how, set, &mut before) };
     before
 }
 
 fn set_of(signals: &[c_int]) -> libc::sigset_t {
-    // SAFETY: `sigemptyset` initialises the set before it is used.
+    // SAFETY: a `sigset_t` is plain integers, so all zeros is valid. `sigemptyset` initialises the
+    // set before `sigaddset` uses it.
     unsafe {
         let mut set = mem::zeroed();
         libc::sigemptyset(&mut set);

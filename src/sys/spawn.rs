@@ -1,8 +1,9 @@
-//! Starts jobs in process groups of their own, with the limits that leaky itself was started with.
+//! Starts each job in a new process group, with the resource limits that leaky was started with.
 //!
-//! `posix_spawn` cannot give a job another limit on open files or timer slack than ours, and
-//! `fork` is slow in proportion to how much the bucket holds. So on Linux this does what
-//! `posix_spawn` does inside: the child borrows our memory until it calls `execve`.
+//! leaky changes its own open-file limit and timer slack, and `posix_spawn` cannot restore them in
+//! the child. `fork` could, but its cost grows with the memory that the bucket holds. So on Linux
+//! this module calls `clone` as `posix_spawn` does internally: the child shares the parent's memory
+//! until it calls `execve`.
 
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -12,31 +13,34 @@ use std::{env, fs, io, iter, ptr};
 use libc::{c_char, c_int};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
-use super::Child;
+use super::process::Child;
 use super::signals::{self, Signal};
 
-/// Files that leaky may yet open for itself: inputs, a temporary file, a named bucket.
+/// The number of file descriptors reserved for files that leaky opens later: inputs, a temporary
+/// file or a named bucket.
 const SPARE_FILES: u64 = 16;
 
-/// What Linux allows in one argument, less its NUL.
+/// The maximum length of one command-line argument on Linux, in bytes, without its final NUL.
 pub const LONGEST_ARGUMENT: usize = (128 << 10) - 1;
 
-/// What one job is started with.
+/// The program, arguments, environment and streams of one process to start.
 pub struct Launch<'a> {
     pub program: &'a CStr,
-    /// Here and in `variables`, each text ends in NUL.
+    /// The arguments, concatenated. Each argument ends in a NUL byte.
     pub arguments: &'a [u8],
-    /// As `NAME=value`, beside those that leaky was started with.
+    /// Variables to add to the inherited environment. Each is `NAME=value` followed by a NUL byte.
     pub variables: &'a [u8],
-    /// Its stdin, stdout and stderr.
+    /// The descriptors that become the child's stdin, stdout and stderr.
     pub streams: [BorrowedFd<'a>; 3],
 }
 
 pub struct Spawner {
+    /// The inherited environment, as `NAME=value` strings that each end in a NUL byte.
     environment: Vec<u8>,
-    /// The signals whose handling we have changed.
+    /// The signals that leaky catches or ignores. Each child resets them to their default action.
     handled: Vec<Signal>,
-    /// The limit on open files, if ours has been raised from it.
+    /// The original limit on open files, which each child restores. `None` if leaky has not raised
+    /// it.
     file_limit: Option<Rlimit>,
     #[cfg(target_os = "linux")]
     timer_slack: Option<std::num::NonZeroU64>,
@@ -44,8 +48,9 @@ pub struct Spawner {
     terminal: Option<std::os::fd::OwnedFd>,
 }
 
-/// All that the child needs, so that it allocates nothing.
-struct Plan<'a> {
+/// Everything that the child needs for `execve`. The parent prepares it, because the child shares
+/// the parent's memory and must not allocate.
+struct ExecPlan<'a> {
     spawner: &'a Spawner,
     launch: &'a Launch<'a>,
     argv: Vec<*const c_char>,
@@ -53,9 +58,12 @@ struct Plan<'a> {
 }
 
 impl Spawner {
-    /// Call this on the main thread. The variables in `own` are set by each [`Launch`].
-    pub fn new(own: &[&str]) -> Self {
-        let inherited = env::vars_os().filter(|(name, _)| !own.iter().any(|own| name == own));
+    /// Captures the state that children inherit. Call this on the main thread, whose timer slack is
+    /// unchanged. `job_variables` names the variables that each [`Launch`] sets, which are not
+    /// inherited.
+    pub fn new(job_variables: &[&str]) -> Self {
+        let inherited =
+            env::vars_os().filter(|(name, _)| !job_variables.iter().any(|it| name == it));
         let entries = inherited
             .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat());
         Self {
@@ -75,7 +83,8 @@ impl Spawner {
         }
     }
 
-    /// Raises our own limit so that `wanted` more files can be open. Returns how many can.
+    /// Tries to raise leaky's limit on open files so that `wanted` more files can be opened.
+    /// Returns the number of additional files that the limit now allows.
     pub fn allow_files(&mut self, wanted: u64) -> u64 {
         let in_use = fs::read_dir("/dev/fd").map_or(0, Iterator::count) as u64 + SPARE_FILES;
         let limit = getrlimit(Resource::Nofile);
@@ -89,18 +98,20 @@ impl Spawner {
         allowed.saturating_sub(in_use)
     }
 
-    /// Returns once the program runs, or has failed to.
+    /// Starts a process. Returns after its `execve` has succeeded or failed.
     pub fn spawn(&self, launch: &Launch) -> io::Result<Child> {
         let (argv, envp) =
             (pointers(launch.arguments, &[]), pointers(&self.environment, launch.variables));
-        let plan = Plan { spawner: self, launch, argv, envp };
-        // None of our handlers may run in the child.
+        let plan = ExecPlan { spawner: self, launch, argv, envp };
+        // Signals are blocked so that none of leaky's handlers runs in the child, which shares its
+        // memory.
         let pid = signals::with_all_blocked(|| plan.start())?;
         Ok(Child(Pid::from_raw(pid).expect("a started process has an id")))
     }
 }
 
-/// One for each text that ends in NUL, and then null.
+/// Builds an `argv` or `envp` array: a pointer to each NUL-terminated string in `first` and
+/// `second`, followed by a null pointer.
 fn pointers(first: &[u8], second: &[u8]) -> Vec<*const c_char> {
     let mut pointers = Vec::new();
     for texts in [first, second] {
@@ -114,26 +125,29 @@ fn pointers(first: &[u8], second: &[u8]) -> Vec<*const c_char> {
     pointers
 }
 
-impl Plan<'_> {
+impl ExecPlan<'_> {
     #[cfg(target_os = "linux")]
     fn start(&self) -> io::Result<c_int> {
         use std::mem::MaybeUninit;
         use std::sync::atomic::{AtomicI32, Ordering};
 
-        type Shared<'a> = (&'a Plan<'a>, AtomicI32);
+        type Shared<'a> = (&'a ExecPlan<'a>, AtomicI32);
         extern "C" fn child(shared: *mut libc::c_void) -> c_int {
-            // SAFETY: it points to `shared` below, whose thread is suspended.
+            // SAFETY: the argument points to the parent's local `shared`, which stays alive and
+            // unchanged because the parent thread is suspended.
             let (plan, errno) = unsafe { &*shared.cast::<Shared>() };
             errno.store(plan.exec().raw_os_error().unwrap_or(libc::EINVAL), Ordering::Relaxed);
             127
         }
 
         let shared: Shared = (self, AtomicI32::new(0));
-        // 64 KiB, aligned as a stack has to be.
+        // The child's stack is 64 KiB. The element type `u128` gives it the required 16-byte
+        // alignment.
         let mut stack = [MaybeUninit::<u128>::uninit(); 4096];
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: CLONE_VFORK suspends this thread until the child has left our memory, so `stack`
-        // and `shared` outlive its use of them. It makes system calls only, and takes no lock.
+        // SAFETY: CLONE_VFORK suspends this thread until the child has called `execve` or exited,
+        // so `stack` and `shared` outlive the child's use of them. The child only makes system
+        // calls: it does not allocate or take a lock.
         let pid = unsafe {
             let top = stack.as_mut_ptr_range().end.cast();
             libc::clone(child, top, flags, ptr::from_ref(&shared).cast_mut().cast())
@@ -141,7 +155,8 @@ impl Plan<'_> {
         match shared.1.into_inner() {
             _ if pid < 0 => Err(io::Error::last_os_error()),
             0 => Ok(pid),
-            // The child has ended, and is reaped like any other.
+            // The child failed to execute the program and has exited. The `Reaper` collects its
+            // status.
             errno => Err(io::Error::from_raw_os_error(errno)),
         }
     }
@@ -150,33 +165,38 @@ impl Plan<'_> {
     fn start(&self) -> io::Result<c_int> {
         use std::os::unix::process::CommandExt;
 
-        // std forks, and reports the error of the hook, which only returns if it fails.
+        // `Command` is used only to fork and to report errors. The `pre_exec` hook calls `execve`
+        // itself, and returns only if that fails.
         let (mut command, plan) = (std::process::Command::new(""), ptr::from_ref(self) as usize);
-        // SAFETY: the child has a copy of `self` at that address, and makes system calls only.
-        unsafe { command.pre_exec(move || Err((*(plan as *const Plan)).exec())) };
+        // SAFETY: after the fork, the child has a copy of `self` at the same address. The hook only
+        // makes async-signal-safe system calls.
+        unsafe { command.pre_exec(move || Err((*(plan as *const ExecPlan)).exec())) };
         command.spawn().map(|child| child.id() as c_int)
     }
 
-    /// Runs in the child, and returns only if it fails.
+    /// Sets up the child process and executes the program. Returns only on failure, with the error.
     fn exec(&self) -> io::Error {
         if let Err(error) = self.prepare() {
             return error;
         }
-        // SAFETY: both lists end in null, and their strings outlive the call.
+        // SAFETY: `argv` and `envp` end in a null pointer, and point to NUL-terminated strings that
+        // outlive the call.
         unsafe {
             libc::execve(self.launch.program.as_ptr(), self.argv.as_ptr(), self.envp.as_ptr())
         };
         io::Error::last_os_error()
     }
 
-    /// The group keeps Ctrl-C from the job, and with no terminal a prompt for a password fails
-    /// instead of hanging. A session would do both, but Linux gives each session its own share of
-    /// the processor, whatever `nice` says.
+    /// Moves the child into a new process group, and detaches it from the controlling terminal.
+    /// Ctrl-C then does not reach the job, and a password prompt fails instead of hanging. `setsid`
+    /// would do both, but Linux's autogroup scheduling gives each session an equal share of the
+    /// CPU, which would defeat `nice`.
     #[cfg(target_os = "linux")]
     fn leave_terminal(&self) -> io::Result<()> {
         rustix::process::setpgid(None, None)?;
         if let Some(terminal) = &self.spawner.terminal {
-            // SAFETY: the request takes no argument. It fails only if the terminal is gone.
+            // SAFETY: `TIOCNOTTY` takes no argument, and `terminal` is an open descriptor. The call
+            // fails only if the terminal is already gone.
             unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) };
         }
         Ok(())
@@ -192,7 +212,8 @@ impl Plan<'_> {
         self.leave_terminal()?;
         let streams = self.launch.streams.map(|stream| stream.as_raw_fd());
         for (from, to) in iter::zip(streams, 0..).filter(|(from, to)| from != to) {
-            // SAFETY: the child has its own table of descriptors.
+            // SAFETY: the child has its own descriptor table, so replacing descriptors 0 to 2
+            // closes nothing that the parent owns.
             if unsafe { libc::dup2(from, to) } < 0 {
                 return Err(io::Error::last_os_error());
             }
@@ -207,19 +228,22 @@ impl Plan<'_> {
     }
 }
 
-/// Whether a job could not be started for want of files, processes or memory.
+/// Returns whether `error` means that the system has run out of descriptors, processes, memory or
+/// disk space.
 pub fn is_shortage(error: &io::Error) -> bool {
     let shortages = [libc::EAGAIN, libc::ENOMEM, libc::EMFILE, libc::ENFILE, libc::ENOSPC];
     error.raw_os_error().is_some_and(|errno| shortages.contains(&errno))
 }
 
-/// How many bytes the system allows for a job's arguments and their pointers.
+/// Returns the number of bytes available for a job's arguments and the pointers to them.
 pub fn argument_space() -> usize {
-    // For our variables, and for what a wrapper adds before it passes the arguments on.
+    // Space is reserved for the variables that leaky sets, and for arguments that a wrapper script
+    // adds.
     const SPARE: usize = 16 << 10;
-    // SAFETY: it only returns a number.
+    // SAFETY: `sysconf` takes no pointers and has no side effects.
     let limit = unsafe { libc::sysconf(libc::_SC_ARG_MAX) };
-    // Linux stops at 6 MiB, however large the stack may be.
+    // Linux caps the arguments at 6 MiB, even if `sysconf` reports more because the stack limit is
+    // large.
     let limit = usize::try_from(limit).unwrap_or(0).clamp(128 << 10, 6 << 20);
     let environment = env::vars_os().map(|(name, value)| name.len() + value.len() + 10);
     limit.saturating_sub(environment.sum::<usize>() + SPARE)

@@ -1,4 +1,7 @@
-//! Threads that can be got out of a blocking system call.
+//! Threads that another thread can interrupt, even while they are blocked in a system call.
+//!
+//! Interrupting sets a flag and sends the thread a signal. The signal makes the system call fail
+//! with `EINTR`, and the flag tells the wrappers in `sys` not to retry the call.
 
 use std::cell::OnceCell;
 use std::os::unix::thread::JoinHandleExt;
@@ -12,12 +15,12 @@ thread_local! {
     static INTERRUPTED: OnceCell<Arc<AtomicBool>> = const { OnceCell::new() };
 }
 
-/// Whether this thread has been told to give up.
+/// Returns whether [`Threads::interrupt`] has been called on the group that this thread belongs to.
 pub fn is_interrupted() -> bool {
     INTERRUPTED.with(|flag| flag.get().is_some_and(|flag| flag.load(Ordering::Relaxed)))
 }
 
-/// Threads that are interrupted together.
+/// A group of threads that are interrupted together.
 #[derive(Default)]
 pub struct Threads {
     interrupted: Arc<AtomicBool>,
@@ -35,15 +38,17 @@ impl Threads {
         Ok(())
     }
 
-    /// Makes the blocking calls of this module fail with `Interrupted` in these threads.
-    /// A thread that is just about to block can miss it, so repeat until they have stopped.
+    /// Makes the blocking calls in `sys` fail with `Interrupted` in every thread of the group. A
+    /// thread that is just about to block can miss the signal, so call this repeatedly until the
+    /// threads have stopped.
     pub fn interrupt(&self) {
         self.interrupted.store(true, Ordering::Relaxed);
         for thread in self.threads.lock().expect("a panic ends the process").iter() {
-            // std has it as an integer everywhere, but with musl it is a pointer.
+            // The standard library returns the thread ID as an integer, but musl's `pthread_t` is a
+            // pointer.
             let id = thread.as_pthread_t() as libc::pthread_t;
-            // SAFETY: the id stays valid until the thread is joined or detached, and we hold
-            // the only handle.
+            // SAFETY: a thread ID is valid until the thread is joined or detached. Neither has
+            // happened, because `self.threads` still holds the thread's only handle.
             unsafe { libc::pthread_kill(id, INTERRUPT) };
         }
     }
