@@ -1,5 +1,5 @@
-//! Holds records back from a consumer that has stopped reading. Otherwise they would pile up in
-//! the pipe, and it would act on all of them at once when it came back.
+//! Holds records back while the consumer is not reading stdout. Otherwise the records would pile up
+//! in the pipe, and the consumer would process them in a burst when it resumed.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -14,21 +14,23 @@ use crate::writer::Readiness;
 const SHORTEST_POLL: Duration = Duration::from_micros(500);
 const LONGEST_POLL: Duration = Duration::from_millis(50);
 
-/// Which consumers to wait for. Most do not want it: one that polls would get a fraction of the
-/// rate, and one that reads the rest after we have exited would wait for us as we wait for it.
+/// Selects the consumers for which records are held. Holding harms most consumers: a program that
+/// polls its input would get a fraction of the rate, and a program that reads only after leaky
+/// exits would deadlock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HoldFor {
-    /// xargs and GNU parallel.
+    /// Hold only if the consumer is a job runner: xargs or GNU parallel.
     JobRunners,
     Any,
     None,
 }
 
-/// What is known of a consumer that may be a job runner.
+/// The result so far of checking whether records should be held for the consumer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Consumer {
     Unknown,
-    /// It was not one when we looked, but had read nothing, and so may not have started yet.
+    /// The consumer was not a job runner when it was checked, but it had read nothing. It may be a
+    /// shell that has yet to execute the job runner, so it is checked again after its first read.
     NotStarted,
     WantsHolding,
     WantsNone,
@@ -36,56 +38,61 @@ enum Consumer {
 
 pub struct Hold {
     consumer: Consumer,
-    /// The time and length of each write that the consumer may fairly not have read yet.
-    recent: VecDeque<(Time, u64)>,
+    /// The time and size in bytes of each write within the last `CONSUMER_GRACE`. The consumer does
+    /// not count as behind while only these bytes are unread.
+    recent_writes: VecDeque<(Time, u64)>,
+    /// The total number of bytes written to stdout.
     written: u64,
     /// When the current hold began, or `None` if records are not being held.
-    holding: Option<Time>,
+    holding_since: Option<Time>,
 }
 
 impl Hold {
-    /// `None` if there will never be a reason to hold.
+    /// Returns `None` if records are never held, because holding is off or stdout is not a pipe.
     pub fn new(hold_for: HoldFor) -> Option<Self> {
         let consumer = match (hold_for, Kind::of(sys::stdout())) {
             (HoldFor::Any, Kind::Pipe { .. }) => Consumer::WantsHolding,
             (HoldFor::JobRunners, Kind::Pipe { .. }) => Consumer::Unknown,
             _ => return None,
         };
-        Some(Self { consumer, recent: VecDeque::new(), written: 0, holding: None })
+        Some(Self { consumer, recent_writes: VecDeque::new(), written: 0, holding_since: None })
     }
 
     pub fn note_write(&mut self, bytes: u64) {
         if self.consumer != Consumer::WantsNone {
-            self.recent.push_back((sys::now(), bytes));
+            self.recent_writes.push_back((sys::now(), bytes));
             self.written += bytes;
         }
     }
 
-    /// `None` if the consumer is keeping up.
+    /// Returns `None` if the consumer is keeping up. Otherwise returns when to check again, or
+    /// `CaughtUp` once the consumer has emptied the pipe.
     pub fn check(&mut self, now: Time) -> Option<Readiness> {
-        let started = match self.holding.take() {
-            Some(holding) => holding,
+        let started = match self.holding_since.take() {
+            Some(since) => since,
             None => self.must_hold(now).then_some(now)?,
         };
         if sys::unread_in_pipe(sys::stdout()) == 0 {
             return Some(Readiness::CaughtUp);
         }
-        self.holding = Some(started);
-        // No event says that a pipe has become empty. Poll ever more rarely, in step with the wait.
+        self.holding_since = Some(started);
+        // The system has no event for a pipe becoming empty, so the pipe is polled. The interval
+        // grows with the length of the hold.
         let pause = (now.since(started) / 8).clamp(SHORTEST_POLL, LONGEST_POLL);
         Some(Readiness::Later(Some(now + pause)))
     }
 
-    /// Who reads is looked up only once it is behind, so that start-up pays nothing for it.
+    /// Returns whether the consumer is behind and is a program for which records are held.
+    /// Identifying the consumer scans /proc, so that is done only once the consumer falls behind.
     fn must_hold(&mut self, now: Time) -> bool {
         if self.consumer == Consumer::WantsNone {
             return false;
         }
-        while self.recent.front().is_some_and(|&(at, _)| now.since(at) > CONSUMER_GRACE) {
-            self.recent.pop_front();
+        while self.recent_writes.front().is_some_and(|&(at, _)| now.since(at) > CONSUMER_GRACE) {
+            self.recent_writes.pop_front();
         }
         let unread = sys::unread_in_pipe(sys::stdout());
-        if unread <= self.recent.iter().map(|&(_, bytes)| bytes).sum() {
+        if unread <= self.recent_writes.iter().map(|&(_, bytes)| bytes).sum() {
             return false;
         }
         let has_read = unread < self.written;
@@ -102,7 +109,8 @@ impl Hold {
     }
 }
 
-/// GNU parallel is a Perl script, and BusyBox may be called with the name of its tool.
+/// Returns whether the command line `words` runs xargs or GNU parallel. A leading `perl` or
+/// `busybox` is skipped, because those programs take the real program's name as an argument.
 fn is_job_runner(words: &[OsString]) -> bool {
     let names = words.iter().filter_map(|word| Path::new(word).file_name()?.to_str());
     let mut names = names.filter(|name| !name.starts_with('-'));

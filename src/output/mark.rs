@@ -11,7 +11,7 @@ enum Token {
     Count,
     Key,
     JsonKey,
-    /// The key in a few words, if there is one.
+    /// Expands to ` from KEY`, or to nothing if the dropped records had no key.
     KeyIfAny,
 }
 
@@ -21,11 +21,13 @@ const MARKERS: [(&[u8], Token); 3] =
 #[derive(Clone, Debug)]
 pub struct Mark {
     tokens: Vec<Token>,
+    /// The byte that terminates each mark. It is the same byte that terminates a record.
     ending: u8,
 }
 
 impl Mark {
-    /// An empty text stands for the plain one, which names a key only if the records had one.
+    /// Returns the template for `--mark` without a value. The empty template selects the plain-text
+    /// mark, `[leaky: 3 dropped from KEY]`.
     pub fn default_text(is_json: bool, has_keys: bool) -> &'static str {
         match (is_json, has_keys) {
             (false, _) => "",
@@ -34,6 +36,7 @@ impl Mark {
         }
     }
 
+    /// Parses `template`, in which `{count}`, `{key}` and `{key:json}` are placeholders.
     pub fn new(mut template: &[u8], ending: u8) -> Self {
         let text = |text: &str| Token::Text(text.into());
         let mut tokens = Vec::new();
@@ -53,7 +56,8 @@ impl Mark {
         Self { tokens, ending }
     }
 
-    /// A key comes from the input, so it is escaped: it cannot end the line or steer a terminal.
+    /// Appends the mark for `gap` to `out`. The key comes from the input, so it is escaped to keep
+    /// line breaks and terminal control codes out of the mark.
     pub fn write(&self, gap: &Gap, out: &mut Vec<u8>) {
         let key = || escaped(&gap.key);
         for token in &self.tokens {

@@ -1,4 +1,8 @@
-//! Stdout as an outlet, with its timestamps and marks.
+//! Writes records to stdout, when the run has no command.
+//!
+//! A *stamp* is a column that `-t` puts before a record, and a *mark* is the line that `--mark`
+//! puts where records were dropped. A *page* is the text of one write. *Holding* means not writing
+//! while the consumer, the process that reads stdout, is behind.
 
 mod hold;
 mod mark;

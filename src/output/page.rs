@@ -1,29 +1,37 @@
-//! Lays out the records of a turn, with their timestamps and marks, for one write.
+//! Lays out the records of a turn, with their stamps and marks, for one vectored write.
+//!
+//! A *part* is the unit in which records are added: a whole segment or, with stamps, a single
+//! record.
 
 use std::io::IoSlice;
 
-use super::{Mark, Stamper};
+use super::mark::Mark;
+use super::stamp::Stamper;
 use crate::bucket::Turn;
 use crate::input::{Allowance, Gap, Size};
 use crate::pace::{Time, Unit};
 
-/// This much, with its timestamps, stays in the cache.
+/// The approximate size limit of a turn with stamps. It is small enough for the page to fit in the
+/// CPU cache.
 pub const STAMPED_TURN: Size = Size { records: 4096, bytes: 256 << 10 };
-/// Anything longer is written from where it lies.
-const LONGEST_COPIED: usize = 4096;
+/// A part of up to this many bytes is copied into the page. A longer part is written directly from
+/// its read buffer.
+const MAX_COPIED_BYTES: usize = 4096;
 
-/// The text of one write: the records of a turn, and what is added to them.
+/// The text of one write: the records of a turn, with their stamps and marks.
 #[derive(Default)]
 pub struct Page {
     stamper: Option<Stamper>,
     mark: Option<Mark>,
-    /// All of it but the long records.
+    /// The stamps, the marks and the short parts, in output order. Long parts are not copied here.
     text: Vec<u8>,
-    /// Where each part ends in the output. A part is a segment, or with timestamps a record.
+    /// The offset in the output at which each part ends. After a partial write, these offsets show
+    /// which records were written whole.
     ends: Vec<usize>,
-    /// What the last record written lacks, if anything is to follow it. With keys, the last record
-    /// of the input need not be the last to leave.
-    owed_ending: Option<u8>,
+    /// The terminator that the last record written lacked, which is inserted if more output
+    /// follows. The input's last record may be unterminated, and with keys that record need not
+    /// leave last.
+    missing_ending: Option<u8>,
 }
 
 impl Page {
@@ -35,17 +43,18 @@ impl Page {
         self.stamper.is_some()
     }
 
+    /// Returns the slices that make up the output for `turn`, in order.
     pub fn lay_out<'a>(&'a mut self, turn: &'a Turn) -> Vec<IoSlice<'a>> {
         self.text.clear();
         self.ends.clear();
         if let Some(stamper) = &mut self.stamper {
             stamper.start_turn(turn);
         }
-        // Each with the length of the text before it.
+        // Each long part is paired with the offset in `self.text` at which it belongs.
         let mut long_parts: Vec<(usize, &[u8])> = Vec::new();
         let mut uncopied = 0;
         let mut add = |page: &mut Self, part: &'a [u8]| {
-            if part.len() <= LONGEST_COPIED {
+            if part.len() <= MAX_COPIED_BYTES {
                 page.text.extend_from_slice(part);
             } else {
                 long_parts.push((page.text.len(), part));
@@ -54,8 +63,8 @@ impl Page {
             page.ends.push(page.text.len() + uncopied);
         };
         for segment in &turn.segments {
-            self.text.extend(self.owed_ending);
-            self.owed_ending = segment.missing_ending();
+            self.text.extend(self.missing_ending);
+            self.missing_ending = segment.missing_ending();
             if let Some(gap) = segment.gap() {
                 self.add_mark(gap, segment.arrived);
             }
@@ -79,8 +88,8 @@ impl Page {
         pieces
     }
 
-    /// Removes the records that lie wholly within the first `written` bytes of the page, and
-    /// returns their size.
+    /// Removes from `turn` the records that lie wholly within the first `written` bytes of the
+    /// page, and returns their total size.
     pub fn remove_written(&self, turn: &mut Turn, written: usize) -> Size {
         let mut ends = &self.ends[..];
         let mut sent = Size::ZERO;
@@ -103,14 +112,14 @@ impl Page {
         sent
     }
 
-    /// The marks for `gaps` that no record follows.
+    /// Returns the marks for `gaps`, which are the drops that no later record follows.
     pub fn last_marks(&mut self, gaps: &[Gap], now: Time) -> &[u8] {
         self.text.clear();
         if let Some(stamper) = &mut self.stamper {
             stamper.start_turn(&Turn::empty(now));
         }
         for gap in gaps {
-            self.text.extend(self.owed_ending.take());
+            self.text.extend(self.missing_ending.take());
             self.add_mark(gap, now);
         }
         &self.text

@@ -1,4 +1,4 @@
-//! Writes records to stdout.
+//! The outlet that writes the records of each turn to stdout.
 
 use std::io::IoSlice;
 use std::sync::Arc;
@@ -7,7 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::hold::{Hold, HoldFor};
-use super::{Mark, Page, STAMPED_TURN, Stamper};
+use super::mark::Mark;
+use super::page::{Page, STAMPED_TURN};
+use super::stamp::Stamper;
 use crate::bucket::{Bucket, CONSUMER_GRACE, Portion, Turn};
 use crate::console::Console;
 use crate::exit::output_error;
@@ -18,9 +20,9 @@ use crate::sys::{self, PipeSize};
 use crate::wake::Sleeper;
 use crate::writer::{Outlet, Readiness};
 
-/// As much as a pipe can be made to hold.
+/// The approximate size limit of a turn without stamps. It equals the largest pipe buffer.
 const PLAIN_TURN: Size = Size { records: u64::MAX, bytes: 1 << 20 };
-/// What a pipe that is writable takes for certain.
+/// The amount that a pipe is certain to accept without blocking once `poll` reports it writable.
 const ONE_PIPE_PAGE: Size = Size { records: u64::MAX, bytes: 4096 };
 
 pub struct StreamSettings {
@@ -39,10 +41,10 @@ pub struct Stream {
     hold: Option<Hold>,
     pipe: PipeSize,
     page: Page,
-    /// Whether stdout was found full, so that a stamp would not be true.
+    /// Whether stdout was full at the last check. No record is stamped until stdout has room again.
     is_blocked: bool,
-    /// Whether there may be something to write after a stop.
-    has_last_words: bool,
+    /// Whether exempt records or marks may remain to be written after the run is stopped.
+    flushes_on_stop: bool,
 }
 
 impl Stream {
@@ -59,7 +61,7 @@ impl Stream {
             terminal: console.beside_stdout(),
             hold: Hold::new(settings.hold_for),
             pipe: PipeSize::default(),
-            has_last_words: settings.has_exempt || settings.mark.is_some(),
+            flushes_on_stop: settings.has_exempt || settings.mark.is_some(),
             page: Page::new(stamper, settings.mark),
             is_blocked: false,
             bucket,
@@ -74,14 +76,15 @@ impl Stream {
         Self::write(&self.terminal, vec![IoSlice::new(marks)]).1
     }
 
-    /// After a stop, writes the exempt records and the open marks, as far as stdout takes them at once.
-    fn write_last_words(&mut self) {
+    /// After a stop, writes the remaining exempt records and marks, for as long as stdout accepts
+    /// them without blocking.
+    fn flush_on_stop(&mut self) {
         let has_room = || sys::is_writable(sys::stdout(), Duration::ZERO);
         let mut exempt = self.bucket.take_exempt();
         let mut turn = Turn::empty(self.bucket.clock().now());
         while turn.segments.is_empty() && has_room() {
             let Some(first) = exempt.front_mut() else {
-                // The run is over, whatever comes of it.
+                // A write error is ignored because the run is already stopping.
                 let _ = self.write_last_marks();
                 break;
             };
@@ -97,7 +100,8 @@ impl Stream {
         self.bucket.finish(turn, Duration::ZERO);
     }
 
-    /// Returns how much was written, also if that is not all.
+    /// Writes `pieces` to stdout. Returns the number of bytes written, which is exact even after an
+    /// error, and the result.
     fn write(terminal: &Console, mut pieces: Vec<IoSlice>) -> (usize, Result<()>) {
         let last = pieces.iter().rev().find_map(|piece| piece.last().copied());
         let mut written = 0;
@@ -117,7 +121,8 @@ impl Outlet for Stream {
             sys::await_writable(sys::stdout()).map_err(output_error)?;
             return Ok(Readiness::CaughtUp);
         }
-        // A stamp says when its record left, so it must not be made before a write that blocks.
+        // A stamp records when its record left. If the write then blocked, the stamp would be too
+        // early, so the turn starts only once stdout has room.
         self.is_blocked = !sys::is_writable(sys::stdout(), CONSUMER_GRACE);
         Ok(match self.is_blocked {
             true => Readiness::Later(Some(now)),
@@ -150,8 +155,8 @@ impl Outlet for Stream {
     fn end(&mut self) -> Result<()> {
         if !self.bucket.is_stopped() {
             return self.write_last_marks();
-        } else if self.has_last_words {
-            self.write_last_words();
+        } else if self.flushes_on_stop {
+            self.flush_on_stop();
         }
         Ok(())
     }
