@@ -1,10 +1,10 @@
-//! The columns of `--timestamp`.
+//! The stamps of `-t`: the tab-terminated columns that are written before each record.
 
 use std::io::Write;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::fmt::strtime;
+use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use jiff::tz::TimeZone;
 
 use crate::bucket::Turn;
@@ -35,7 +35,8 @@ impl Stamp {
         ("local", Self::Local),
     ];
 
-    /// Reads `KIND,KIND...`. A format may hold commas, so it runs on to the next name.
+    /// Parses a comma-separated list of kinds. A strftime format may itself contain commas, so a
+    /// format extends up to the next named kind.
     pub fn parse_list(text: &str) -> Result<Vec<Self>, String> {
         let mut kinds = Vec::new();
         for word in text.split(',') {
@@ -43,43 +44,59 @@ impl Stamp {
             match (named, kinds.last_mut()) {
                 (Some((_, kind)), _) => kinds.push(kind),
                 (None, Some(Self::Format(format))) => *format = format!("{format},{word}"),
-                (None, _) if word.starts_with('%') => kinds.push(Self::Format(word.into())),
+                (None, _) if word.contains('%') => kinds.push(Self::Format(word.into())),
                 (None, _) => {
                     let names = Self::NAMED.map(|(name, _)| name).join(", ");
                     return Err(format!("a kind is one of {names}, or a format such as %T"));
                 }
             }
         }
-        let sample = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
         for kind in &kinds {
             if let Self::Format(format) = kind {
-                strtime::format(format, &sample).map_err(|error| error.to_string())?;
+                strftime(format, Timestamp::UNIX_EPOCH, TimeZone::UTC, &mut Vec::new())
+                    .map_err(|error| error.to_string())?;
             }
         }
         Ok(kinds)
     }
 }
 
+/// Appends `date` to `out` in `format`, with `%c` and `%x` as in the POSIX locale.
+fn strftime(
+    format: &str,
+    date: Timestamp,
+    zone: TimeZone,
+    out: &mut Vec<u8>,
+) -> Result<(), jiff::Error> {
+    let posix = Config::new().custom(PosixCustom::new());
+    BrokenDownTime::from(&date.to_zoned_datetime(zone)).format_with_config(&posix, format, out)
+}
+
+/// Formats the stamps of each record that leaves.
 pub struct Stamper {
     kinds: Vec<Stamp>,
     clock: Clock,
     zone: TimeZone,
-    /// When the first record left, and when the last one did.
+    /// When the first record left.
     first: Option<Time>,
+    /// When the previous record left.
     previous: Option<Time>,
-    /// Of the turn under way.
+    /// The monotonic time of the current turn.
     now: Time,
+    /// The wall-clock time of the current turn.
     date: Timestamp,
+    /// The level of the bucket at the current turn.
     level: u64,
+    /// The formatted stamps of the previous record, each followed by a tab.
     columns: Vec<u8>,
-    /// The wait and the delta that the columns show. Those of one turn differ in nothing else, so
-    /// most records can use them again.
+    /// The wait and the delta that `columns` shows. All other stamps are constant within a turn, so
+    /// `columns` is reformatted only when one of these two values changes.
     shown: Option<(Duration, Duration)>,
     shows_wait: bool,
 }
 
 impl Stamper {
-    /// `None` if there are no `kinds`.
+    /// Returns `None` if `kinds` is empty.
     pub fn new(kinds: Vec<Stamp>, clock: &Clock) -> Option<Self> {
         let is_local = kinds.iter().any(|kind| matches!(kind, Stamp::Local | Stamp::Format(_)));
         (!kinds.is_empty()).then(|| Self {
@@ -104,7 +121,8 @@ impl Stamper {
         self.shown = None;
     }
 
-    /// The columns for the next record of the turn, which `arrived` then.
+    /// Returns the stamps for the next record of the turn. `arrived` is the time at which that
+    /// record was read.
     #[inline]
     pub fn columns(&mut self, arrived: Time) -> &[u8] {
         let previous = self.previous.replace(self.now).unwrap_or(self.now);
@@ -134,7 +152,8 @@ impl Stamper {
                     write!(out, "{:.6}\t", date.display_with_offset(self.zone.to_offset(date)))
                 }
                 Stamp::Format(format) => {
-                    write!(out, "{}\t", date.to_zoned_datetime(self.zone.clone()).strftime(format))
+                    strftime(format, date, self.zone.clone(), out).expect("the format was checked");
+                    out.write_all(b"\t")
                 }
             };
             written.expect("writing to memory does not fail");
