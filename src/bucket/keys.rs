@@ -1,52 +1,70 @@
-//! Gives each key a lane, and forgets the keys that owe nothing. Without keys there is one lane.
+//! The key table, which maps each key to its *lane*: everything that the bucket knows about the key.
+//! A run without keys has a single lane.
+//!
+//! A key with no records in the bucket must still be remembered until its rate would let a new
+//! record leave at once. After that, a *sweep* of the table forgets the key and reuses its lane.
 
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use hashbrown::HashTable;
 
-use super::lanes::Queue;
-use super::limits::Account;
+use super::account::Account;
+use super::queue::Queue;
 use crate::input::{Key, LaneId, Size};
 use crate::pace::{Pacer, Time};
 use crate::sys;
 
-/// A lane, and its share of the index.
+/// The estimated bytes of memory for one lane, including its entry in the index.
 const LANE_MEMORY: u64 = 112;
-const FIRST_SWEEP_AT: usize = 4096;
-/// Many times what sweeping one lane takes, so that a full table is not swept without a break.
-const REST_PER_LANE_SWEPT: Duration = Duration::from_nanos(100);
+/// A table with fewer keys than this is swept only when it is full.
+const MIN_KEYS_TO_SWEEP: usize = 4096;
+/// The pause between two sweeps of a full table, per lane. The pause is many times longer than the
+/// sweep itself, so that sweeping takes only a small share of the CPU.
+const SWEEP_PAUSE_PER_LANE: Duration = Duration::from_nanos(100);
+/// Freed memory is returned to the system each time the table has grown by this many lanes.
+const LANES_PER_MEMORY_RELEASE: usize = 1 << 16;
 
-/// What the bucket knows of one key.
+/// Everything that the bucket knows about one key.
 pub struct Lane {
     key: Key,
+    /// How much of its rate the key has used.
     pub account: Account,
-    /// The paced records of this key that are in the bucket, parked or still in the channel.
+    /// The total size of the key's paced records in the bucket, whether parked or in the channel.
     pub level: Size,
-    /// How many exempt records and retries are.
+    /// The number of the key's exempt records and retries in the bucket. `level` excludes them.
     pub unpaced: u32,
+    /// The key's parked records, or `None` if there are none.
     pub queue: Option<Box<Queue>>,
+    /// Whether a sweep has forgotten the key, so that the lane is free for another key.
     is_vacant: bool,
 }
 
-/// A lane keeps its id while it has records, so that only the reader has to look a key up.
+/// All lanes, indexed by [`LaneId`]. A lane keeps its id for as long as it has records, so a segment
+/// can carry the id, and the writer never has to look a key up.
 pub struct KeyTable {
     lanes: Vec<Lane>,
+    /// The ids of the vacant lanes.
     vacancies: Vec<LaneId>,
+    /// The ids of the occupied lanes, hashed by key.
     index: HashTable<LaneId>,
+    /// The rate and burst of each key, or `None` if the run has no keys.
+    pacer: Option<Pacer>,
+    /// The number of keys at which the next routine sweep happens.
     sweep_at: usize,
-    /// When a full table may have room again.
-    pub next_useful_sweep: Time,
+    /// The earliest time at which sweeping a full table is worth trying again.
+    pub next_sweep: Time,
 }
 
 impl KeyTable {
-    pub fn new() -> Self {
+    pub fn new(pacer: Option<Pacer>) -> Self {
         Self {
             lanes: Vec::new(),
             vacancies: Vec::new(),
             index: HashTable::new(),
-            sweep_at: FIRST_SWEEP_AT,
-            next_useful_sweep: Time::LONG_AGO,
+            pacer,
+            sweep_at: MIN_KEYS_TO_SWEEP,
+            next_sweep: Time::LONG_AGO,
         }
     }
 
@@ -60,11 +78,25 @@ impl KeyTable {
         self.find(key).unwrap_or_else(|| self.add(key))
     }
 
+    /// Returns the rate and burst of a lane's key, or `None` if the run has no keys.
+    #[inline(always)]
+    pub fn pacer(&self, _id: LaneId) -> Option<&Pacer> {
+        self.pacer.as_ref()
+    }
+
+    /// Returns a lane's account with the pacer to charge it by, or `None` if the run has no keys.
+    #[inline(always)]
+    pub fn account_mut(&mut self, id: LaneId) -> Option<(&mut Account, &Pacer)> {
+        let pacer = self.pacer.as_ref()?;
+        Some((&mut self.lanes[id as usize].account, pacer))
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Lane> {
         self.lanes.iter_mut()
     }
 
-    /// The table never shrinks.
+    /// Returns the estimated bytes of memory that the table uses. Vacant lanes count too, because
+    /// the table never shrinks.
     #[inline]
     pub fn memory(&self) -> u64 {
         self.lanes.len() as u64 * LANE_MEMORY
@@ -75,74 +107,85 @@ impl KeyTable {
         !self.vacancies.is_empty()
     }
 
-    /// Whether a further lane fits, if the table may take `memory`.
+    /// Returns whether one more lane fits within `max_memory` bytes. The first lane always fits.
     #[inline]
-    pub fn may_grow(&self, memory: u64) -> bool {
-        self.lanes.is_empty() || self.memory() + LANE_MEMORY <= memory
+    pub fn may_grow(&self, max_memory: u64) -> bool {
+        self.lanes.is_empty() || self.memory() + LANE_MEMORY <= max_memory
     }
 
-    /// Now and then, and sooner if the table `is_full`, forgets the keys that owe nothing.
-    pub fn sweep(&mut self, pacer: &Pacer, is_full: bool, now: Time) {
-        let before = self.index.len();
-        if before < self.sweep_at && !(is_full && now >= self.next_useful_sweep) {
+    /// Forgets the keys that no longer need to be remembered, if a sweep is due. One is due when
+    /// the number of keys has doubled, or when the table `is_full` and `next_sweep` has come.
+    pub fn sweep(&mut self, is_full: bool, now: Time) {
+        let Some(pacer) = &self.pacer else { return };
+        let keys_before = self.index.len();
+        if keys_before < self.sweep_at && !(is_full && now >= self.next_sweep) {
             return;
         }
-        // A key that has records waiting owes an interval once they have gone.
-        let mut soonest = now + pacer.rate().time_for(1);
+        // The loop skips keys that have records. Such a key is charged when its records leave, and
+        // so cannot be forgotten until about one interval from now.
+        let mut first_forgettable = now + pacer.rate().time_for(1);
         for (id, lane) in (0..).zip(&mut self.lanes) {
             let has_records = !lane.level.is_zero() || lane.unpaced > 0;
             if lane.is_vacant || has_records || lane.account.was_charged_this_turn {
                 continue;
             }
             let forgettable_at = lane.account.forgettable_at(pacer);
-            soonest = soonest.min(forgettable_at);
+            first_forgettable = first_forgettable.min(forgettable_at);
             if forgettable_at <= now {
                 lane.is_vacant = true;
                 self.vacancies.push(id);
             }
         }
-        if soonest <= now {
-            self.reindex(self.index.capacity());
+        if first_forgettable <= now {
+            self.rebuild_index(self.index.capacity());
         }
-        self.sweep_at = (self.index.len() * 2).max(self.lanes.len()).max(FIRST_SWEEP_AT);
-        let rest = (REST_PER_LANE_SWEPT * before as u32).max(Duration::from_millis(1));
-        self.next_useful_sweep = soonest.max(now + rest);
+        self.sweep_at = (self.index.len() * 2).max(self.lanes.len()).max(MIN_KEYS_TO_SWEEP);
+        let pause = (SWEEP_PAUSE_PER_LANE * keys_before as u32).max(Duration::from_millis(1));
+        self.next_sweep = first_forgettable.max(now + pause);
     }
 
+    /// Gives a lane to `key`, which must not be in the table, and returns the lane's id.
     pub fn add(&mut self, key: Key) -> LaneId {
         if self.index.len() == self.index.capacity() {
-            self.reindex(self.index.len() * 2 + 1);
+            self.rebuild_index(self.index.len() * 2 + 1);
         }
-        let account = Account::UNUSED;
-        let lane =
-            Lane { key, account, level: Size::ZERO, unpaced: 0, queue: None, is_vacant: false };
+        let lane = Lane {
+            key,
+            account: Account::UNUSED,
+            level: Size::ZERO,
+            unpaced: 0,
+            queue: None,
+            is_vacant: false,
+        };
         let id = self.vacancies.pop().unwrap_or(self.lanes.len() as LaneId);
         if let Some(vacant) = self.lanes.get_mut(id as usize) {
             *vacant = lane;
         } else {
             self.lanes.push(lane);
-            if self.lanes.len().is_multiple_of(1 << 16) {
-                // The table grows into new memory, and cannot use what records have left free.
+            if self.lanes.len().is_multiple_of(LANES_PER_MEMORY_RELEASE) {
+                // The table is one large allocation, so it cannot reuse the small blocks that sent
+                // records have freed. Releasing those blocks keeps the process within its budget.
                 sys::release_free_memory();
             }
         }
-        self.enter(id);
+        self.add_to_index(id);
         id
     }
 
-    /// Walking the lanes in order is several times faster than letting the index look each one up.
-    fn reindex(&mut self, capacity: usize) {
-        // Freed first, so that two indexes are never held at once.
+    /// Builds a new index of the occupied lanes. This reads the lanes in order, which is several
+    /// times faster than the random reads that the hash table would make to resize itself.
+    fn rebuild_index(&mut self, capacity: usize) {
+        // Free the old index first, so that the two are never in memory together.
         self.index = HashTable::new();
         self.index = HashTable::with_capacity(capacity);
         for id in 0..self.lanes.len() as LaneId {
             if !self[id].is_vacant {
-                self.enter(id);
+                self.add_to_index(id);
             }
         }
     }
 
-    fn enter(&mut self, id: LaneId) {
+    fn add_to_index(&mut self, id: LaneId) {
         let hash = |&id: &LaneId| self.lanes[id as usize].key.0;
         self.index.insert_unique(hash(&id), id, hash);
     }

@@ -1,88 +1,43 @@
-//! How much of each key is in the bucket, the records that are parked for it, and whose turn is next.
+//! The contents of the bucket: each key's level and queue, their totals, and the *schedule*.
+//!
+//! The schedule is a priority queue of the lanes that have parked records, ordered by the time at
+//! which each lane's first record is due under its key's rate.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, LinkedList};
+use std::collections::{BTreeMap, BinaryHeap};
 use std::iter;
 
 use super::keys::KeyTable;
+use super::queue::{Position, Queue};
 use crate::input::{LaneId, Role, Segment, Size};
-use crate::pace::{Costs, Demand, Pacer, Time, Unit};
+use crate::pace::{Costs, Demand, Time, Unit};
 
-/// A queue, and its place on the agenda.
+/// The estimated bytes of memory for one queue, including its entry in the schedule.
 const QUEUE_MEMORY: u64 = 176;
 
-/// Parked records. They leave in the order of these lists. Unlike rings, those never grow into new
-/// memory, so a million short queues cost just what they hold.
-#[derive(Default)]
-pub struct Queue {
-    retries: LinkedList<Segment>,
-    /// Those that an eviction has passed over, as they are exempt or due.
-    spared: LinkedList<Segment>,
-    others: LinkedList<Segment>,
-    /// The part of the level that is in `spared`.
-    pub spared_level: Size,
-    /// Since when it has had records.
-    pub since: Time,
-    place: Option<Place>,
-}
-
-/// When a queue's first record is due by its key. Among queues that are due, the ticket decides.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
-    due: Time,
-    ticket: u64,
-}
-
+/// A segment is included in the levels and totals here from [`Self::count_in`] until
+/// [`Self::count_out`], whether the segment is in the channel or in a queue.
 pub struct Lanes {
     pub table: KeyTable,
-    /// The rate of each key, if there are keys.
-    pacer: Option<Pacer>,
-    /// The lanes that have a queue, by when to look at it.
-    agenda: BTreeMap<Place, LaneId>,
-    /// How many places have been given out.
-    pub tickets: u64,
-    /// The sums over all lanes: of their levels, and of what those records' fields cost.
+    /// One entry for each lane that has a queue, except lanes that the outlet has declined.
+    schedule: BTreeMap<Position, LaneId>,
+    /// The sequence number of the latest schedule entry. It grows whenever a lane is rescheduled.
+    pub sequence: u64,
+    /// The sum of the levels of all lanes.
     pub level: Size,
+    /// For each quota on a field, the sum of that field over the records in `level`.
     pub field_costs: Costs,
-    /// What the records in the bucket take, with a queue for each lane that has a level.
-    /// It is zero only if there are none.
+    /// The estimated bytes of memory for all records in the bucket, plus `QUEUE_MEMORY` for each
+    /// lane whose level is not zero. It is zero exactly when the bucket is empty.
     pub record_memory: u64,
 }
 
-impl Queue {
-    #[inline]
-    pub fn front(&self) -> Option<&Segment> {
-        self.retries.front().or(self.spared.front()).or(self.others.front())
-    }
-
-    pub fn front_mut(&mut self) -> Option<&mut Segment> {
-        self.front_list().front_mut()
-    }
-
-    #[inline]
-    fn front_list(&mut self) -> &mut LinkedList<Segment> {
-        if !self.retries.is_empty() {
-            &mut self.retries
-        } else if !self.spared.is_empty() {
-            &mut self.spared
-        } else {
-            &mut self.others
-        }
-    }
-
-    /// The oldest segment that an eviction has not passed over.
-    pub fn oldest(&mut self) -> Option<&mut Segment> {
-        self.others.front_mut()
-    }
-}
-
 impl Lanes {
-    pub fn new(pacer: Option<Pacer>) -> Self {
+    pub fn new(table: KeyTable) -> Self {
         Self {
-            table: KeyTable::new(),
-            pacer,
-            agenda: BTreeMap::new(),
-            tickets: 0,
+            table,
+            schedule: BTreeMap::new(),
+            sequence: 0,
             level: Size::ZERO,
             field_costs: Costs::default(),
             record_memory: 0,
@@ -93,14 +48,15 @@ impl Lanes {
         self.record_memory == 0
     }
 
+    /// Returns the estimated bytes of memory for all records and keys.
     #[inline]
     pub fn memory(&self) -> u64 {
         self.record_memory + self.table.memory()
     }
 
-    /// Counts `segment`, which has its lane, as in the bucket.
+    /// Adds `segment` to the levels and totals. Its `lane` field must already be set.
     #[inline(always)]
-    pub fn raise(&mut self, segment: &Segment) {
+    pub fn count_in(&mut self, segment: &Segment) {
         let lane = &mut self.table[segment.lane];
         self.record_memory += segment.memory();
         if segment.role != Role::Paced {
@@ -115,9 +71,9 @@ impl Lanes {
         self.field_costs += segment.costs();
     }
 
-    /// Counts `segment` as no longer in the bucket.
+    /// Subtracts `segment`, which is leaving the bucket, from the levels and totals.
     #[inline(always)]
-    pub fn lower(&mut self, segment: &Segment) {
+    pub fn count_out(&mut self, segment: &Segment) {
         let lane = &mut self.table[segment.lane];
         self.record_memory -= segment.memory();
         if segment.role != Role::Paced {
@@ -132,122 +88,114 @@ impl Lanes {
         }
     }
 
-    /// Gives a segment that has been counted a buffer of its own.
+    /// Copies a segment that is in the bucket out of its read buffer, and updates the memory total.
     pub fn unshare(&mut self, segment: &mut Segment) {
         self.record_memory -= segment.memory();
         segment.unshare();
         self.record_memory += segment.memory();
     }
 
-    /// Adds a segment that has been counted to the queue of its lane.
+    /// Adds `segment`, which has already been counted in, to the queue of its lane.
     pub fn park(&mut self, mut segment: Segment, now: Time) {
-        // Without keys, the records of a read leave together.
-        if self.pacer.is_some() {
+        let id = segment.lane;
+        // With keys, one waiting record would keep the whole buffer of its read alive long after
+        // the other records had left. Without keys, the records of a read leave together.
+        if self.table.pacer(id).is_some() {
             self.unshare(&mut segment);
         }
-        let id = segment.lane;
-        let new = || Box::new(Queue { since: segment.arrived, ..Queue::default() });
-        let queue = self.table[id].queue.get_or_insert_with(new);
-        let is_first = queue.front().is_none() || segment.role == Role::Retry;
-        match segment.role {
-            Role::Retry => queue.retries.push_back(segment),
-            Role::Paced | Role::Exempt => queue.others.push_back(segment),
-        }
-        if is_first {
-            self.enlist(id, now);
+        let new_queue = || Box::new(Queue::new(segment.arrived));
+        let queue = self.table[id].queue.get_or_insert_with(new_queue);
+        let may_be_first = queue.front().is_none() || segment.role == Role::Retry;
+        queue.push(segment);
+        if may_be_first {
+            self.reschedule(id, now);
         }
     }
 
+    /// Returns the queue of a lane that is known to have parked records.
     #[inline]
     pub fn queue(&mut self, id: LaneId) -> &mut Queue {
         self.table[id].queue.as_mut().expect("the caller has seen the queue")
     }
 
-    /// Takes this much of [`Queue::front`] out of the bucket.
+    /// Takes the records that leave next, up to `size`, out of a lane's queue and out of the bucket.
     #[inline]
     pub fn pop_front(&mut self, id: LaneId, size: Size) -> Segment {
-        let queue = self.queue(id);
-        let is_spared = queue.retries.is_empty() && !queue.spared.is_empty();
-        let segment = pop(queue.front_list(), size);
-        if is_spared && segment.role == Role::Paced {
-            queue.spared_level -= size;
-        }
-        self.lower(&segment);
+        let segment = self.queue(id).pop_front(size);
+        self.count_out(&segment);
         segment
     }
 
-    /// Takes this much of [`Queue::oldest`] out of the bucket.
-    pub fn pop_oldest(&mut self, id: LaneId, size: Size) -> Segment {
-        let segment = pop(&mut self.queue(id).others, size);
-        self.lower(&segment);
+    /// Takes a lane's oldest evictable records, up to `size`, out of its queue and out of the bucket.
+    pub fn pop_evictable(&mut self, id: LaneId, size: Size) -> Segment {
+        let segment = self.queue(id).pop_evictable(size);
+        self.count_out(&segment);
         segment
     }
 
-    /// Lets evictions pass over this much of [`Queue::oldest`].
-    pub fn spare_oldest(&mut self, id: LaneId, size: Size) {
-        let mut segment = pop(&mut self.queue(id).others, size);
+    /// Protects a lane's oldest evictable records, up to `size`, from eviction.
+    pub fn spare(&mut self, id: LaneId, size: Size) {
+        let mut segment = self.queue(id).pop_evictable(size);
+        // The rest of the read may be evicted, so these records must not keep its buffer alive.
         self.unshare(&mut segment);
-        let queue = self.queue(id);
-        if segment.role == Role::Paced {
-            queue.spared_level += size;
-        }
-        queue.spared.push_back(segment);
+        self.queue(id).push_spared(segment);
     }
 
-    /// The lanes on the agenda, the soonest first, and when each is due.
+    /// Returns the scheduled lanes with the time at which each is due, earliest first.
     #[inline]
-    pub fn agenda(&self) -> impl ExactSizeIterator<Item = (Time, LaneId)> {
-        self.agenda.iter().map(|(place, &id)| (place.due, id))
+    pub fn schedule(&self) -> impl ExactSizeIterator<Item = (Time, LaneId)> {
+        self.schedule.iter().map(|(position, &id)| (position.due, id))
     }
 
-    /// Puts a lane on the agenda for when its first record is due, and not before `earliest`.
-    /// It keeps a sooner place, if it has one. A queue that is empty is removed.
-    pub fn enlist(&mut self, id: LaneId, earliest: Time) {
-        let lane = &mut self.table[id];
-        let Some(queue) = &mut lane.queue else { return };
-        let due = match (queue.front(), &self.pacer) {
+    /// Schedules a lane for the time at which its first record is due, but not before `earliest`.
+    /// A lane that is already scheduled for an earlier time stays there. An empty queue is deleted.
+    pub fn reschedule(&mut self, id: LaneId, earliest: Time) {
+        let lane = &self.table[id];
+        let Some(queue) = &lane.queue else { return };
+        let due = match (queue.front(), self.table.pacer(id)) {
             (None, _) => {
-                self.unlist(id);
+                self.unschedule(id);
                 self.table[id].queue = None;
                 return;
             }
-            // It does not wait for the turns of other keys.
+            // An exempt record needs no turn, so it goes ahead of all keys that wait for one.
             (Some(first), _) if first.role == Role::Exempt => Time::LONG_AGO,
             (Some(_), None) => earliest,
             (Some(first), Some(pacer)) => {
                 let unit = pacer.rate().unit();
                 let first = if unit == Unit::Records { 1 } else { first.first().bytes };
-                let demand = Demand { first, total: lane.level.get(unit), since: queue.since };
-                lane.account.deadline(pacer, demand, earliest).max(earliest)
+                let (total, since) = (lane.level.get(unit), queue.waiting_since);
+                lane.account.deadline(pacer, Demand { first, total, since }, earliest).max(earliest)
             }
         };
-        if queue.place.is_some_and(|place| place.due <= due) {
+        if queue.position.is_some_and(|position| position.due <= due) {
             return;
         }
-        self.tickets += 1;
-        let place = Place { due, ticket: self.tickets };
-        if let Some(later) = queue.place.replace(place) {
-            self.agenda.remove(&later);
+        self.sequence += 1;
+        let position = Position { due, sequence: self.sequence };
+        if let Some(previous) = self.queue(id).position.replace(position) {
+            self.schedule.remove(&previous);
         }
-        self.agenda.insert(place, id);
+        self.schedule.insert(position, id);
     }
 
-    /// Takes a lane off the agenda.
+    /// Removes a lane from the schedule, if it is there. The lane keeps its queue.
     #[inline]
-    pub fn unlist(&mut self, id: LaneId) {
-        let Some(place) = self.queue(id).place.take() else { return };
-        // It is nearly always the first, which needs no search.
-        if let Some(first) = self.agenda.first_entry().filter(|first| *first.key() == place) {
+    pub fn unschedule(&mut self, id: LaneId) {
+        let Some(position) = self.queue(id).position.take() else { return };
+        // The lane is nearly always the first entry, which can be removed without a search.
+        if let Some(first) = self.schedule.first_entry().filter(|first| *first.key() == position) {
             first.remove();
         } else {
-            self.agenda.remove(&place);
+            self.schedule.remove(&position);
         }
     }
 
-    /// Empties all queues, merged by age. Nothing is counted after this. One list of all their
-    /// segments would take half as much memory again.
+    /// Takes all parked segments, oldest first, at the end of a run. The totals are left as they
+    /// were. The queues are merged lazily, because collecting their segments into one list would
+    /// need 50% more memory.
     pub fn drain(&mut self) -> impl Iterator<Item = Segment> + use<> {
-        self.agenda.clear();
+        self.schedule.clear();
         let mut queues: Vec<_> =
             self.table.iter_mut().filter_map(|lane| lane.queue.take()).collect();
         let age = |index: usize, queue: &Queue| Some(Reverse((queue.front()?.arrived, index)));
@@ -255,18 +203,10 @@ impl Lanes {
             queues.iter().enumerate().filter_map(|(index, queue)| age(index, queue)).collect();
         iter::from_fn(move || {
             let Reverse((_, index)) = oldest_first.pop()?;
-            let segment = queues[index].front_list().pop_front();
-            oldest_first.extend(age(index, &queues[index]));
-            segment
+            let queue = &mut queues[index];
+            let segment = queue.pop_front(queue.front()?.size());
+            oldest_first.extend(age(index, queue));
+            Some(segment)
         })
-    }
-}
-
-/// Removes the leading records of this `size` from the first segment of `list`.
-#[inline]
-fn pop(list: &mut LinkedList<Segment>, size: Size) -> Segment {
-    match list.front_mut() {
-        Some(first) if first.size() != size => first.split_front(size),
-        _ => list.pop_front().expect("the caller has seen the segment"),
     }
 }

@@ -1,177 +1,197 @@
-//! The bucket: a bounded channel from the reader to the writer, and one lock over what both need.
+//! The bucket: a bounded channel from the reader to the writer, and one lock over their shared state.
 //!
 //! ```text
-//!            pour                                     take
-//! reader --> overflow.rs --> channel of segments --> turns.rs --> writer
-//!                 |                                  |    ^
-//!                 | evicts                     parks |    |
-//!                 +------> lanes.rs: for each key a level and a queue
+//!          Inlet::send                                  Bucket::take
+//! reader --> overflow.rs ---> channel of segments ---> turns.rs --> writer
+//!                |                                     |     ^
+//!                v                               parks v     |
+//!             evict.rs <---- lanes.rs: a level and a queue for each key
 //! ```
 //!
-//! Waiting records lie in the channel. They come out early only to be evicted, or to be *parked*
-//! in the queue of their key. A key's *level* is the size of its paced records in either place.
-//! A *turn* is one write, or the start of one job.
+//! Terms used throughout this module:
 //!
-//! The lock owns the levels and the limits. It is never held across I/O, and nothing here sleeps:
-//! the reader and the writer are told when to come back, and woken if that changes.
+//! - A *lane* holds everything that is known about one key. A run without keys has one lane.
+//! - A *paced* record is an ordinary one, which needs a turn and may be dropped. An *exempt* record
+//!   (a `--pass` match or a CSV header) needs no turn and is never dropped.
+//! - A record waits in the channel until it leaves, or until it is *parked*: moved to the queue of
+//!   its lane, so that other keys can pass it or so that it can be evicted.
+//! - A key's *level* is the total size of its paced records, in the channel and in its queue.
+//! - A *turn* is one write, or the start of one job.
+//!
+//! The lock is never held across I/O, and nothing in this module sleeps. The reader and the writer
+//! are told when to call again, and are woken if they should call sooner.
 
+mod account;
+mod budget;
+mod evict;
 mod gaps;
 mod keys;
 mod lanes;
-mod limits;
+mod local_limit;
 mod overflow;
+mod queue;
+mod room;
 mod settings;
+mod state;
 #[cfg(test)]
 mod tests;
 mod turns;
 
-use std::collections::{LinkedList, VecDeque};
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 use std::time::Duration;
 
 use anyhow::Result;
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Sender;
 
 pub use self::gaps::Gaps;
-use self::lanes::Lanes;
-pub use self::limits::LocalLimit;
-use self::overflow::Backpressure;
+pub use self::local_limit::LocalLimit;
+pub use self::room::Room;
 pub use self::settings::{BucketSettings, Capacity, Overflow};
-pub use self::turns::Portion;
+use self::state::{Message, State};
+pub use self::turns::{CONSUMER_GRACE, Next, Portion, Turn};
 use crate::exit::Exit;
-use crate::input::{Gap, Key, LaneId, Role, Segment};
-use crate::pace::{Limit, Obstacle, Rate, Reply, Time, Unit};
+use crate::input::{Gap, Key, Role, Segment};
+use crate::pace::{Limit, Rate, Reply, Time};
 use crate::wake::Clock;
 
-/// How long a record may lie unread in the output pipe before its consumer counts as behind.
-pub const CONSUMER_GRACE: Duration = Duration::from_millis(10);
-
-/// A slot of the channel holds one read. The level says what fits; the slots bound a trickle.
+/// The number of slots in the channel. Each slot holds one read. The capacity is enforced by the
+/// levels, so the slots run out first only when the input comes in many small reads.
 const SLOTS: usize = 1024;
-/// With keys, the writer empties the channel as fast as it can, so more would only outgrow the cache.
-const SLOTS_WHEN_BLOCKING_BY_KEY: usize = 8;
+/// The number of slots when the reader blocks and the run has keys. The writer then empties the
+/// channel as fast as it can, so more slots would only push queued reads out of the CPU cache.
+const SLOTS_WHEN_BLOCKING_WITH_KEYS: usize = 8;
 
-/// The segments of one read.
-type Message = Vec<Segment>;
-
+/// The writer's end of the bucket, which the main thread also uses to stop a run.
 pub struct Bucket {
     state: Mutex<State>,
-    /// Used only under the lock, so that taking a message and parking it are one step.
-    receiver: Receiver<Message>,
     clock: Clock,
     wakers: Wakers,
 }
 
+/// The handles by which the bucket interrupts the sleep of each thread.
 pub struct Wakers {
     pub reader: Waker,
     pub writer: Waker,
 }
 
-/// The reader's end. Closing it is the end of the input.
+/// The reader's end of the bucket.
 pub struct Inlet {
     bucket: Arc<Bucket>,
     sender: Sender<Message>,
-    /// What to do when the channel is full: wait, or else park its oldest message.
+    /// Whether `send` blocks when the channel is full. If not, it parks the oldest message instead.
     waits_for_slot: bool,
 }
 
-struct State {
-    settings: BucketSettings,
-    /// The bound on `lanes.memory()`.
-    most_memory: u64,
-    limit: Box<dyn Limit>,
-    lanes: Lanes,
-    /// If records are to be told of the drops before them.
-    gaps: Option<Gaps>,
-    /// The most records of one key that have taken room at one time.
-    peak_level: u64,
-    was_full: bool,
-    backpressure: Backpressure,
-    /// The keys whose first record the outlet has declined.
-    set_aside: Vec<LaneId>,
-    /// The keys of the turns that the consumer may not have read yet, oldest first.
-    recent: VecDeque<(Time, LaneId)>,
-    /// How many of the last entries of `recent` belong to the turn in progress.
-    keys_in_turn: usize,
-    /// Since when some record has needed only the overall limit, without a break.
-    overall_wanted_since: Option<Time>,
-    last_charged: Option<Time>,
-    /// `None` while it is not ready.
-    outlet_ready_since: Option<Time>,
-    /// For the end of a run that was stopped: what left the lanes unsent, and what never got in.
-    unwritten: LinkedList<Segment>,
-    unadmitted: Vec<Segment>,
-    reader_is_asleep: bool,
-    writer_is_asleep: bool,
-    writer_has_records: bool,
-    is_closed: bool,
-    is_stopped: bool,
-}
-
-/// The records that the bucket did not keep.
+/// The records that [`Inlet::send`] hands back to the reader.
 #[derive(Default)]
 pub struct Rejected {
+    /// Records that the overflow mode has dropped.
     pub dropped: Vec<Segment>,
-    /// Records that the reader has to send again once there is room.
+    /// Records that the reader must send again once [`Inlet::room`] allows it.
     pub deferred: Vec<Segment>,
 }
 
-/// When the reader may read on.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Room {
-    Now,
-    /// Ask again at that time, or after a wake-up.
-    Later(Option<Time>),
-    Stopped,
-}
-
+/// Whether the bucket has anything for the writer.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Contents {
     Records,
-    /// The writer is woken when that changes.
+    /// The bucket is empty. The writer will be woken when a record arrives.
     Nothing,
-    /// Nothing, and the input has ended.
+    /// The bucket is empty, and the input has ended.
     Ended,
     Stopped,
 }
 
-/// What the writer does next.
-pub enum Next {
-    /// Give it to the outlet, and then to [`Bucket::finish`].
-    Send(Turn),
-    /// Come back at that time, or after a wake-up.
-    Wait { until: Option<Time>, obstacle: Option<Obstacle> },
-}
-
-/// The records of one write, or of one job. The outlet removes those that it sends.
-#[must_use = "a turn has to be finished, or its records are lost"]
-pub struct Turn {
-    pub at: Time,
-    /// How many records it leaves waiting.
-    pub level: u64,
-    pub segments: Vec<Segment>,
-}
-
-impl Turn {
-    /// One for what the outlet has to write of its own accord.
-    pub fn empty(at: Time) -> Self {
-        Self { at, level: 0, segments: Vec::new() }
-    }
-}
-
+/// How full the bucket is and has been, for the progress line and the stats.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Occupancy {
-    /// The most records of one key that have taken room at one time.
+    /// The largest number of records of one key that have counted against its capacity at once.
     pub peak_level: u64,
-    /// Whether a record has ever found no room.
+    /// Whether any record has found the bucket full.
     pub was_full: bool,
-    /// How full the bucket is, from 0 to 1.
+    /// How full the bucket is now, from 0 to 1.
     pub fill: f64,
 }
 
+impl Inlet {
+    pub fn clock(&self) -> &Clock {
+        &self.bucket.clock
+    }
+
+    pub fn now(&self) -> Time {
+        self.bucket.clock.now()
+    }
+
+    /// Returns whether the reader may send more. The reader calls this before each `send`.
+    pub fn room(&self) -> Room {
+        let mut state = self.bucket.lock();
+        let room = state.room_to_send(self.now());
+        state.threads.reader_is_asleep = room == Room::Later(None);
+        room
+    }
+
+    /// Offers the segments of one read to the bucket, and returns the records that it does not keep.
+    /// Fails if the bucket overflows under `Overflow::Fail`.
+    pub fn send(&self, read: Vec<Segment>) -> Result<Rejected> {
+        if read.is_empty() {
+            return Ok(Rejected::default());
+        }
+        let mut state = self.bucket.lock();
+        if state.threads.is_stopped {
+            state.unsent.unadmitted.extend(read);
+            return Ok(Rejected::default());
+        }
+        let (now, sequence_before) = (self.now(), state.lanes.sequence);
+        let admission = state.admit(read, now);
+        // The writer's deadline is out of date if admission has rescheduled any key, or if an
+        // eviction may have left a cheaper record at the front.
+        let mut writer_needs_wakeup =
+            state.lanes.sequence != sequence_before || state.settings.eviction_changes_deadline();
+        if !admission.admitted.is_empty() {
+            if !self.waits_for_slot && self.sender.is_full() {
+                state.park_message(now);
+            }
+            // Sending may block until the writer frees a slot, and the writer needs the lock for that.
+            drop(state);
+            self.sender.send(admission.admitted).expect("the bucket keeps the receiver");
+            state = self.bucket.lock();
+            writer_needs_wakeup |= state.channel_may_go_first();
+        }
+        let wakes_writer = writer_needs_wakeup && mem::take(&mut state.threads.writer_is_asleep);
+        drop(state);
+        if wakes_writer {
+            self.bucket.wakers.writer.wake_by_ref();
+        }
+        if !admission.refused.is_empty() {
+            self.keep_unsent(admission.refused);
+            return Err(Exit::OverLimit
+                .because("the bucket overflowed, so no more is read (--overflow fail)"));
+        }
+        Ok(Rejected { dropped: admission.dropped, deferred: admission.deferred })
+    }
+
+    /// Blocks the reader, through [`Self::room`], until the bucket is empty.
+    pub fn block_until_empty(&self) {
+        self.bucket.lock().backpressure.needs_empty_bucket = true;
+    }
+
+    /// Stores records that were read and will not be sent, for [`Bucket::take_unsent`] to return.
+    pub fn keep_unsent(&self, segments: impl IntoIterator<Item = Segment>) {
+        self.bucket.lock().unsent.unadmitted.extend(segments);
+    }
+
+    /// Tells the writer that no more records will arrive.
+    pub fn close(self) {
+        self.bucket.lock().threads.is_closed = true;
+        self.bucket.wakers.writer.wake_by_ref();
+    }
+}
+
 impl Bucket {
+    /// Creates an empty bucket, and returns the reader's end and the writer's end.
     pub fn new(
         settings: BucketSettings,
         limit: Box<dyn Limit>,
@@ -179,35 +199,13 @@ impl Bucket {
         clock: Clock,
         wakers: Wakers,
     ) -> (Inlet, Arc<Self>) {
-        // On virtual time one thread plays both parts, and would wait for itself.
+        // On a virtual clock one thread is both reader and writer, so a blocking send would deadlock.
         let waits_for_slot = settings.lets_channel_block() && matches!(clock, Clock::Real);
         let is_short = waits_for_slot && settings.has_keys();
-        let (sender, receiver) =
-            crossbeam_channel::bounded(if is_short { SLOTS_WHEN_BLOCKING_BY_KEY } else { SLOTS });
-        let state = State {
-            most_memory: settings.most_memory(),
-            lanes: Lanes::new(settings.per_key),
-            settings,
-            limit,
-            gaps,
-            peak_level: 0,
-            was_full: false,
-            backpressure: Backpressure::default(),
-            set_aside: Vec::new(),
-            recent: VecDeque::new(),
-            keys_in_turn: 0,
-            overall_wanted_since: None,
-            last_charged: None,
-            outlet_ready_since: Some(Time::LONG_AGO),
-            unwritten: LinkedList::new(),
-            unadmitted: Vec::new(),
-            reader_is_asleep: false,
-            writer_is_asleep: false,
-            writer_has_records: false,
-            is_closed: false,
-            is_stopped: false,
-        };
-        let bucket = Arc::new(Self { state: Mutex::new(state), receiver, clock, wakers });
+        let slots = if is_short { SLOTS_WHEN_BLOCKING_WITH_KEYS } else { SLOTS };
+        let (sender, receiver) = crossbeam_channel::bounded(slots);
+        let state = Mutex::new(State::new(settings, receiver, limit, gaps));
+        let bucket = Arc::new(Self { state, clock, wakers });
         (Inlet { bucket: bucket.clone(), sender, waits_for_slot }, bucket)
     }
 
@@ -215,156 +213,163 @@ impl Bucket {
         &self.clock
     }
 
-    /// Whether the writer has anything to do. If not, it counts as asleep from now on.
+    /// Returns whether the bucket has records. If it has none, the writer is marked as asleep, so
+    /// that the next record to arrive wakes it.
     pub fn contents(&self) -> Result<Contents> {
         let mut state = self.lock();
-        if state.is_stopped {
+        if state.threads.is_stopped {
             return Ok(Contents::Stopped);
         } else if !state.lanes.is_empty() {
             return Ok(Contents::Records);
         }
-        state.limit.idle()?;
-        state.writer_is_asleep = true;
-        Ok(if state.is_closed { Contents::Ended } else { Contents::Nothing })
+        state.overall.limit.idle()?;
+        state.threads.writer_is_asleep = true;
+        Ok(if state.threads.is_closed { Contents::Ended } else { Contents::Nothing })
     }
 
-    /// Takes what may leave now. With [`Portion::OneRecord`], a key whose first record the outlet
-    /// does not `accept` is set aside until [`Self::reconsider`], and delays no other.
+    /// Takes the records that may leave now, or returns how long to wait for them.
+    ///
+    /// With [`Portion::OneRecord`], a key whose first record `accepts` rejects is skipped until
+    /// [`Self::reconsider`] is called, and does not delay the other keys.
     pub fn take(&self, portion: Portion, accepts: &dyn Fn(&Segment) -> bool) -> Result<Next> {
         let mut state = self.lock();
         let now = self.clock.now();
-        if state.is_stopped {
+        if state.threads.is_stopped {
             return Ok(Next::Wait { until: Some(now), obstacle: None });
         }
-        let next = state.take(&self.receiver, portion, accepts, now)?;
-        state.writer_is_asleep = matches!(next, Next::Wait { .. });
-        if state.reader_is_asleep && state.has_drained() {
-            state.reader_is_asleep = false;
+        let next = state.take(portion, accepts, now)?;
+        state.threads.writer_is_asleep = matches!(next, Next::Wait { .. });
+        if state.threads.reader_is_asleep && state.has_drained() {
+            state.threads.reader_is_asleep = false;
             drop(state);
             self.wakers.reader.wake_by_ref();
         }
         Ok(next)
     }
 
-    /// Ends a turn that left `late` by so much. What is still in it was not sent.
+    /// Finishes a turn. `late` is how long after `turn.at` the write completed. Any records that
+    /// are still in the turn are kept as unsent.
     pub fn finish(&self, turn: Turn, late: Duration) {
         self.lock().finish(turn, late);
     }
 
-    /// Called in place of `take` while the outlet is not ready.
-    /// Returns about when a record would leave if it were.
+    /// Records that the outlet cannot take a turn. The writer calls this in place of [`Self::take`].
+    /// Returns an estimate of when the next record would leave if the outlet were ready.
     pub fn note_outlet_not_ready(&self) -> Result<Option<Time>> {
         let mut state = self.lock();
         let now = self.clock.now();
-        state.outlet_ready_since = None;
-        state.writer_is_asleep = true;
-        state.limit.idle()?;
-        while state.wants_input() && self.park_message(&mut state) {}
-        let Some((by_key, _)) = state.lanes.agenda().next() else { return Ok(None) };
-        let interval = state.limit.pacer().rate().time_for(1);
-        let overall = state.last_charged.map_or(now, |at| at + interval);
-        Ok(Some(by_key.max(overall).max(now)))
+        state.outlet.ready_since = None;
+        state.threads.writer_is_asleep = true;
+        state.overall.limit.idle()?;
+        while state.channel_may_go_first() && state.park_message(now) {}
+        let Some((key_due, _)) = state.lanes.schedule().next() else { return Ok(None) };
+        let interval = state.overall.limit.pacer().rate().time_for(1);
+        let overall_due = state.overall.last_charged.map_or(now, |at| at + interval);
+        Ok(Some(key_due.max(overall_due).max(now)))
     }
 
-    /// Starts a fresh interval, as a slow consumer has only now read the last records.
+    /// Makes the next record wait one full interval from now. The writer calls this when a slow
+    /// consumer has just read the last records, so that the consumer sees them evenly spaced.
     pub fn skip_interval(&self) {
         let state = &mut *self.lock();
         let now = self.clock.now();
-        state.outlet_ready_since = Some(now);
-        state.limit.skip_interval(now);
-        if let Some(pacer) = &state.settings.per_key {
-            for (_, id) in state.recent.drain(..) {
-                state.lanes.table[id].account.skip_interval(pacer, now);
+        state.outlet.ready_since = Some(now);
+        state.overall.limit.skip_interval(now);
+        for (_, id) in state.outlet.recent_charges.drain(..) {
+            if let Some((account, pacer)) = state.lanes.table.account_mut(id) {
+                account.skip_interval(pacer, now);
             }
         }
     }
 
-    /// Takes a job's record back for another turn. It goes before those of its key that wait.
-    /// This, like the next two, is for the writer's thread.
+    /// Queues a job's record for another try, ahead of the waiting records of its key. This does
+    /// not wake the writer, so only the writer's thread may call it.
     pub fn put_back(&self, mut record: Segment) {
         let mut state = self.lock();
         record.role = Role::Retry;
         record.arrived = self.clock.now();
         record.lane = state.lanes.table.find_or_add(record.key);
-        state.lanes.raise(&record);
+        state.lanes.count_in(&record);
         state.lanes.park(record, self.clock.now());
     }
 
-    /// Whether a record of `key` that has had no turn is in the bucket.
+    /// Returns whether the bucket holds a record of `key` that is waiting for its first try.
     pub fn has_waiting(&self, key: Key) -> bool {
         let table = &self.lock().lanes.table;
         table.find(key).is_some_and(|id| !table[id].level.is_zero())
     }
 
-    /// Offers the outlet the keys that it has declined once more.
+    /// Puts the keys that the outlet has declined back into the schedule. This does not wake the
+    /// writer, so only the writer's thread may call it.
     pub fn reconsider(&self) {
         let mut state = self.lock();
-        for id in mem::take(&mut state.set_aside) {
-            state.lanes.enlist(id, self.clock.now());
+        for id in mem::take(&mut state.outlet.declined) {
+            state.lanes.reschedule(id, self.clock.now());
         }
     }
 
-    /// Under `--adapt`, records how the try of `key` that `started` then ended.
-    /// If that has ended a pause, returns the rate from now on.
+    /// Tells `--adapt` how the server replied to the try of `key` that started at `started`.
+    /// If the reply ends a pause, returns the rate that applies from now on.
     pub fn record_outcome(&self, key: Key, reply: Reply, started: Time) -> Option<Rate> {
         let state = &mut *self.lock();
         let now = self.clock.now();
-        let Some(pacer) = &state.settings.per_key else {
-            let has_resumed = state.limit.record_outcome(reply, started, now);
-            return has_resumed.then(|| state.limit.pacer().rate());
-        };
+        if !state.settings.has_keys() {
+            let has_resumed = state.overall.limit.record_outcome(reply, started, now);
+            return has_resumed.then(|| state.overall.limit.pacer().rate());
+        }
         let id = state.lanes.table.find_or_add(key);
-        let account = &mut state.lanes.table[id].account;
+        let (account, pacer) = state.lanes.table.account_mut(id)?;
         let has_resumed = account.record_outcome(pacer, reply, started, now);
         let rate = account.adapted(pacer).unwrap_or(*pacer).rate();
-        state.lanes.enlist(id, now);
+        state.lanes.reschedule(id, now);
         has_resumed.then_some(rate)
     }
 
     /// Returns the overall rate in force, which `ctl rate` and `--adapt` can change.
-    #[allow(dead_code)]
     pub fn overall_rate(&self) -> Rate {
-        self.lock().limit.pacer().rate()
+        self.lock().overall.limit.pacer().rate()
     }
 
     pub fn occupancy(&self) -> Occupancy {
         let state = self.lock();
         let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
-        let mut fill = share(state.lanes.memory(), state.most_memory);
+        let mut fill = share(state.lanes.memory(), state.max_memory);
         if !state.settings.has_keys() {
-            let (level, capacity) = (state.lanes.level, state.usual_capacity().limit);
+            let (level, capacity) = (state.lanes.level, state.default_capacity().limit);
             fill = fill.max(share(level.records, capacity.records));
             fill = fill.max(share(level.bytes, capacity.bytes));
         }
-        Occupancy { peak_level: state.peak_level, was_full: state.was_full, fill: fill.min(1.0) }
+        let peaks = &state.peaks;
+        Occupancy { peak_level: peaks.level, was_full: peaks.was_full, fill: fill.min(1.0) }
     }
 
-    /// From now on no more turns are given, and nobody waits.
+    /// Stops the bucket: no more turns are given, and both threads are woken so that they can end.
     pub fn stop(&self) {
         let mut state = self.lock();
-        state.is_stopped = true;
-        // The reader may be blocked on the channel.
-        self.park_message(&mut state);
+        state.threads.is_stopped = true;
+        // Free one slot, in case the reader is blocked on a full channel.
+        state.park_message(self.clock.now());
         drop(state);
         self.wakers.reader.wake_by_ref();
         self.wakers.writer.wake_by_ref();
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.lock().is_stopped
+        self.lock().threads.is_stopped
     }
 
-    /// Whether a turn has been taken and not finished, so that its records may yet be sent.
+    /// Returns whether the writer has taken a turn and not finished it, so that the turn's records
+    /// may still be sent.
     pub fn writer_has_records(&self) -> bool {
-        self.lock().writer_has_records
+        self.lock().threads.writer_has_records
     }
 
-    /// Takes the exempt records out of a stopped bucket, as a last turn that has to be finished.
-    /// The others will not be sent.
+    /// Empties a stopped bucket, and returns its exempt records so that they can still be written.
+    /// The other records are kept as unsent. The caller must call [`Self::finish`] afterwards.
     pub fn take_exempt(&self) -> VecDeque<Segment> {
         let state = &mut *self.lock();
         let mut exempt = VecDeque::new();
-        for mut segment in state.lanes.drain().chain(self.receiver.try_iter().flatten()) {
+        for mut segment in state.lanes.drain().chain(state.channel.try_iter().flatten()) {
             if segment.role == Role::Exempt {
                 exempt.push_back(segment);
                 continue;
@@ -372,120 +377,35 @@ impl Bucket {
             if let Some(gaps) = &mut state.gaps {
                 gaps.reopen(&mut segment);
             }
-            state.unwritten.push_back(segment);
+            state.unsent.unwritten.push_back(segment);
         }
-        state.writer_has_records = true;
+        state.threads.writer_has_records = true;
         exempt
     }
 
-    /// The gaps that no record follows.
+    /// Returns the runs of dropped records after which no record of the same key was sent.
     pub fn take_gaps(&self) -> Vec<Gap> {
         self.lock().gaps.as_mut().map(Gaps::take_open).unwrap_or_default()
     }
 
-    /// Empties a stopped bucket of the records that were read and not sent, each key's in order.
+    /// Empties a stopped bucket, and returns all records that were read and neither sent nor
+    /// dropped. The records of each key come in the order of the input.
     pub fn take_unsent(&self) -> impl Iterator<Item = Segment> + use<> {
         let mut state = self.lock();
-        let in_channel: Vec<Message> = self.receiver.try_iter().collect();
-        let unwritten = mem::take(&mut state.unwritten).into_iter();
-        let admitted = unwritten.chain(state.lanes.drain()).chain(in_channel.into_iter().flatten());
-        admitted.chain(mem::take(&mut state.unadmitted))
+        let unsent = mem::take(&mut state.unsent);
+        let in_channel: Vec<Message> = state.channel.try_iter().collect();
+        let in_bucket = state.lanes.drain().chain(in_channel.into_iter().flatten());
+        unsent.unwritten.into_iter().chain(in_bucket).chain(unsent.unadmitted)
     }
 
-    /// Swaps the overall limit for one that needs nobody else. Dropping a named one may block.
+    /// Replaces the overall limit with a local one, and returns the old limit. Dropping a named
+    /// limit does I/O, so the caller drops it outside the lock.
     pub fn take_limit(&self) -> Box<dyn Limit> {
         let state = &mut *self.lock();
-        mem::replace(&mut state.limit, Box::new(LocalLimit::new(&state.settings)))
-    }
-
-    /// Moves the oldest message from the channel to the lanes. Returns whether there was one.
-    fn park_message(&self, state: &mut State) -> bool {
-        let Ok(message) = self.receiver.try_recv() else { return false };
-        let now = self.clock.now();
-        for segment in message {
-            state.lanes.park(segment, now);
-        }
-        true
+        mem::replace(&mut state.overall.limit, Box::new(LocalLimit::new(&state.settings)))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("a panic ends the process")
-    }
-}
-
-impl Inlet {
-    pub fn now(&self) -> Time {
-        self.bucket.clock.now()
-    }
-
-    pub fn clock(&self) -> &Clock {
-        &self.bucket.clock
-    }
-
-    /// Offers segments to the bucket, and returns the records that the overflow mode drops.
-    /// Fails if the bucket overflows under `Overflow::Fail`.
-    pub fn send(&self, read: Vec<Segment>) -> Result<Rejected> {
-        if read.is_empty() {
-            return Ok(Rejected::default());
-        }
-        let bucket = &*self.bucket;
-        let mut state = bucket.lock();
-        if state.is_stopped {
-            state.unadmitted.extend(read);
-            return Ok(Rejected::default());
-        }
-        // A new ticket will show that the agenda has changed.
-        let tickets = state.lanes.tickets;
-        let admission = state.admit(read, &bucket.receiver, bucket.clock.now());
-        let overflow = state.settings.overflow;
-        // After an eviction, another record may be first, or one that costs less.
-        let costs_differ =
-            state.settings.rate().unit() == Unit::Bytes || !state.settings.quotas.is_empty();
-        let mut has_news =
-            state.lanes.tickets != tickets || (overflow == Overflow::DropOldest && costs_differ);
-        if !admission.admitted.is_empty() {
-            if !self.waits_for_slot && self.sender.is_full() {
-                bucket.park_message(&mut state);
-            }
-            drop(state);
-            self.sender.send(admission.admitted).expect("the bucket keeps the receiver");
-            state = bucket.lock();
-            has_news |= state.wants_input();
-        }
-        if has_news && mem::take(&mut state.writer_is_asleep) {
-            drop(state);
-            bucket.wakers.writer.wake_by_ref();
-        } else {
-            drop(state);
-        }
-        if overflow == Overflow::Fail && !admission.rejected.is_empty() {
-            self.keep_unsent(admission.rejected);
-            return Err(Exit::OverLimit
-                .because("the bucket overflowed, so no more is read (--overflow fail)"));
-        }
-        Ok(Rejected { dropped: admission.rejected, deferred: admission.deferred })
-    }
-
-    /// Ask this before each read.
-    pub fn room(&self) -> Room {
-        let mut state = self.bucket.lock();
-        let room = state.room_to_read(self.bucket.clock.now());
-        state.reader_is_asleep = room == Room::Later(None);
-        room
-    }
-
-    /// Lets there be no room until all that has been poured has left.
-    pub fn block_until_empty(&self) {
-        self.bucket.lock().backpressure.needs_empty_bucket = true;
-    }
-
-    /// Keeps records that were read and are not to be sent, with the others that are left at the end.
-    pub fn keep_unsent(&self, segments: impl IntoIterator<Item = Segment>) {
-        self.bucket.lock().unadmitted.extend(segments);
-    }
-
-    pub fn close(self) {
-        self.bucket.lock().is_closed = true;
-        self.bucket.wakers.writer.wake_by_ref();
     }
 }

@@ -1,23 +1,30 @@
-//! What the user asked of the bucket, and the bounds that follow from it.
+//! The bucket's settings, and the capacity and memory bound that follow from them.
 
 use std::time::Duration;
 
 use crate::input::{Allowance, QuotaRule, Size};
 use crate::pace::{Pacer, Rate, Unit};
 
-/// Enough in the channel to keep the writer busy at any rate. With the turn in hand, it is 4 MiB.
+/// The default memory bound in bytes when the reader blocks. It is enough to keep the writer busy
+/// at any rate. Together with the turn that is being written, it makes the documented 4 MiB.
 pub const BLOCKING_MEMORY: u64 = 3 << 20;
-/// Enough input in hand to keep the writer busy while the reader wakes up. At a rate that is never
-/// reached that would be everything, so it is at most so many units.
-const LEAST_READ_AHEAD: Duration = Duration::from_millis(4);
-const LEAST_READ_AHEAD_UNITS: u64 = 256 << 10;
+/// Under `Overflow::Block` at a high rate, the capacity is raised to this much time's worth, so
+/// that the writer does not run out of records while the reader wakes up.
+const MIN_READ_AHEAD: Duration = Duration::from_millis(4);
+/// The cap on `MIN_READ_AHEAD`, in records or bytes. Without a cap, an unlimited rate would make
+/// the capacity unlimited too.
+const MAX_READ_AHEAD_UNITS: u64 = 256 << 10;
 
 /// What happens to a record that does not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overflow {
+    /// Stop reading until there is room.
     Block,
+    /// Drop the arriving record.
     DropNewest,
+    /// Drop the records of the same key that have waited longest.
     DropOldest,
+    /// Stop reading, send the records in the bucket, and exit with status 3.
     Fail,
 }
 
@@ -27,7 +34,7 @@ impl Overflow {
     }
 }
 
-/// How much may wait, as it was given.
+/// The value of `--capacity`: how much of one key may wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {
     Amount(u64, Unit),
@@ -36,9 +43,10 @@ pub enum Capacity {
 
 #[derive(Clone, Debug)]
 pub struct BucketSettings {
-    /// For all records together: RATE, or with keys `--total`. It may be unlimited.
+    /// The rate of all records together: RATE, or `--total` if the run has keys. It may be
+    /// unlimited.
     pub overall: Pacer,
-    /// With keys, RATE.
+    /// The rate of each key, which is RATE. `None` if the run has no keys.
     pub per_key: Option<Pacer>,
     pub quotas: Vec<QuotaRule>,
     /// Whether `--adapt` steers RATE.
@@ -46,9 +54,9 @@ pub struct BucketSettings {
     pub is_replay: bool,
     pub overflow: Overflow,
     pub capacity: Option<Capacity>,
-    /// The bucket's share of `--max-memory`.
+    /// The bucket's share of `--max-memory`, in bytes.
     pub max_memory: u64,
-    /// Whether the input is regular files, whose records are all there from the start.
+    /// Whether the input consists of regular files, so that the reader never waits for a producer.
     pub input_is_complete: bool,
 }
 
@@ -57,19 +65,20 @@ impl BucketSettings {
         self.per_key.is_some()
     }
 
-    /// RATE as it was typed.
+    /// Returns RATE as it was given on the command line.
     pub fn rate(&self) -> Rate {
         self.per_key.unwrap_or(self.overall).rate()
     }
 
-    /// The rate that bounds the output, or with keys and no total, that of one key.
+    /// Returns the overall rate, or RATE if the run has keys and no `--total`.
     pub fn output_rate(&self) -> Rate {
         let overall = self.overall.rate();
         if overall.is_unlimited() { self.rate() } else { overall }
     }
 
-    /// Whether a full channel may block the reader. A capacity that was given, or that a replay is
-    /// to find, has to hold also when each line comes in a read of its own.
+    /// Returns whether the reader may block because the channel has no free slot. It must not if
+    /// `--capacity` was given, or if a replay is measuring the level: input that comes one line per
+    /// read would fill the slots long before it filled the capacity.
     pub(super) fn lets_channel_block(&self) -> bool {
         self.overflow == Overflow::Block && self.capacity.is_none() && !self.is_replay
     }
@@ -82,7 +91,15 @@ impl BucketSettings {
         self.overflow == Overflow::DropOldest && !is_zero
     }
 
-    /// How much of one key may wait while `rate` is in force.
+    /// Returns whether evicting a key's first record can change when the next turn is due. It can if
+    /// records differ in cost, as they do under a byte rate or a quota.
+    pub(super) fn eviction_changes_deadline(&self) -> bool {
+        let costs_differ = self.rate().unit() == Unit::Bytes || !self.quotas.is_empty();
+        self.overflow == Overflow::DropOldest && costs_differ
+    }
+
+    /// Returns how much of one key may wait while that key is paced at `rate`. If `rate` is
+    /// unlimited, a capacity given as a time is measured at the rate of the tightest quota.
     pub(super) fn capacity_at(&self, rate: Rate) -> Allowance {
         let rate = if rate.is_unlimited() { self.quota_rate().unwrap_or(rate) } else { rate };
         let worth = |time| Allowance::exactly(Size::at_most(rate.amount_in(time), rate.unit()));
@@ -90,15 +107,15 @@ impl BucketSettings {
             Some(Capacity::Amount(amount, unit)) => Allowance::exactly(Size::at_most(amount, unit)),
             Some(Capacity::Time(time)) if self.keeps_newest() => worth(time).or_one_record(),
             Some(Capacity::Time(time)) => worth(time),
-            // A list that is sorted by key has to be read to its end to run the keys side by side.
-            // A replay shows by its level what capacity the log needs.
+            // With keys, a list that is sorted by key must be read to its end for the keys to run
+            // side by side. In a replay, the unbounded level shows what capacity the log needs.
             None if (self.has_keys() || self.is_replay) && self.overflow == Overflow::Block => {
                 Allowance::UNLIMITED
             }
             None => worth(Duration::from_secs(1)).or_one_record(),
         };
         if self.overflow == Overflow::Block && rate.quantum() > 1 {
-            let least = rate.amount_in(LEAST_READ_AHEAD).min(LEAST_READ_AHEAD_UNITS);
+            let least = rate.amount_in(MIN_READ_AHEAD).min(MAX_READ_AHEAD_UNITS);
             match rate.unit() {
                 Unit::Records => capacity.limit.records = capacity.limit.records.max(least),
                 Unit::Bytes => capacity.limit.bytes = capacity.limit.bytes.max(least),
@@ -107,17 +124,19 @@ impl BucketSettings {
         capacity
     }
 
-    /// The memory for keys, and for records that have been read and not yet sent.
-    pub(super) fn most_memory(&self) -> u64 {
+    /// Returns the bytes of memory that the bucket may use for keys and waiting records.
+    pub(super) fn memory_bound(&self) -> u64 {
         match (self.capacity, self.has_keys(), self.overflow) {
             (None, false, Overflow::Block) => self.max_memory.min(BLOCKING_MEMORY),
-            // Queues that lose records at their own pace leave holes in the heap.
+            // Eviction from many queues frees records in no particular order, which fragments the
+            // heap, so a sixth of the budget is left as slack.
             (_, true, Overflow::DropOldest) => self.max_memory - self.max_memory / 6,
             _ => self.max_memory,
         }
     }
 
-    /// The lowest rate that a quota allows in the long run: of records, or else of bytes.
+    /// Returns the lowest long-run rate that any quota on records allows, or if there is none, that
+    /// any quota on bytes allows.
     fn quota_rate(&self) -> Option<Rate> {
         let rates = self.quotas.iter().filter_map(|rule| {
             let (amount, window) = (rule.quota.amount.floor(), rule.quota.window);

@@ -1,212 +1,276 @@
-//! The writer's side: which records leave next.
+//! Chooses the records of the writer's next turn.
 //!
-//! A record leaves when the outlet takes it, its key is due, and the overall limit agrees. Parked
-//! records are asked first, by the agenda. Then new ones come out of the channel: they go straight
-//! on if they can, in the order of the input, and are parked if not.
+//! A record may leave when three things agree: the outlet accepts it, its key's rate allows it, and
+//! the overall limit allows it. Parked records are tried first, in the order of the schedule. Then
+//! new records come out of the channel, in the order of the input: each joins the turn if it may
+//! leave, and is parked otherwise.
 
 use std::mem;
 use std::time::Duration;
 
 use anyhow::Result;
-use crossbeam_channel::Receiver;
 
-use super::limits::{Budget, quota_costs};
-use super::{CONSUMER_GRACE, Message, Next, State, Turn};
+use super::budget::{Budget, quota_costs};
+use super::state::{Message, State};
 use crate::input::{Allowance, LaneId, Role, Segment, Size};
 use crate::pace::{Costs, Demand, Obstacle, Time};
 
-/// About so many segments of one turn stay in the cache until they are written.
-const MOST_SEGMENTS: usize = 1500;
-/// With more reads than this in the channel, the writer has to catch up instead.
-const FAR_BEHIND: usize = 32;
+/// How long a record may lie unread in the output pipe before the consumer counts as slow.
+pub const CONSUMER_GRACE: Duration = Duration::from_millis(10);
+
+/// The usual limit on the segments in one turn. This many stay in the CPU cache until they are
+/// written.
+const MAX_SEGMENTS_PER_TURN: usize = 1500;
+/// With more reads than this in the channel, `MAX_SEGMENTS_PER_TURN` is lifted, so that the writer
+/// can catch up with a reader that never blocks.
+const BACKLOG_READS: usize = 32;
 
 /// How much the outlet takes in one turn.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Portion {
     OneRecord,
-    /// Up to this, and the rest of the read in which it ends.
+    /// About this much. The turn may exceed the size by the rest of the read that reaches it.
     About(Size),
 }
 
-/// A turn while it is being filled.
-struct Draft<'a> {
+/// What the writer does next.
+pub enum Next {
+    /// Give the turn to the outlet, and then pass it to `Bucket::finish`.
+    Send(Turn),
+    /// Sleep until the time `until`, or until the bucket wakes the writer. `obstacle` is the reason
+    /// for the wait, if the reason is not simply the rate.
+    Wait { until: Option<Time>, obstacle: Option<Obstacle> },
+}
+
+/// The records of one write, or of one job.
+#[must_use = "a turn has to be finished, or its records are lost"]
+pub struct Turn {
+    /// The time at which the limits were charged for these records.
+    pub at: Time,
+    /// The number of paced records that remain in the bucket.
+    pub level: u64,
+    /// The records to send. The outlet removes each record that it has sent.
+    pub segments: Vec<Segment>,
+}
+
+impl Turn {
+    /// Returns a turn with no records, for output that the outlet makes itself, such as a last mark.
+    pub fn empty(at: Time) -> Self {
+        Self { at, level: 0, segments: Vec::new() }
+    }
+}
+
+/// A turn that is still being filled.
+struct TurnBuilder<'a> {
     portion: Portion,
-    most_segments: usize,
+    max_segments: usize,
+    /// Returns whether the outlet would take this record now.
     accepts: &'a dyn Fn(&Segment) -> bool,
     now: Time,
     segments: Vec<Segment>,
+    /// The total size of the records that have joined the turn.
     size: Size,
-    overall: Overall,
+    overall: OverallAnswer,
 }
 
-/// What the overall limit has said. It is asked once a turn, for the first record that needs it.
+/// The overall limit's answer for this turn. The limit is asked once, when the first record needs it.
 #[allow(clippy::large_enum_variant, reason = "there is one at a time, on the stack")]
-enum Overall {
+enum OverallAnswer {
     NotAsked,
-    Due { budget: Budget, since: Time },
-    Later { until: Time, obstacle: Option<Obstacle> },
+    /// The turn may spend `budget`. Records have been waiting for the limit from the time `since`.
+    Due {
+        budget: Budget,
+        since: Time,
+    },
+    /// No paced record may leave before the time `until`.
+    Later {
+        until: Time,
+        obstacle: Option<Obstacle>,
+    },
     Failed(anyhow::Error),
 }
 
-/// Why no record of a segment may leave.
+/// Why no record of a segment may join the turn.
 #[derive(PartialEq)]
 enum Denial {
-    /// The outlet does not take this key's record now.
+    /// The outlet does not accept a record of this key now.
     Declined,
     KeyIsNotDue,
-    /// Nor may any other, unless it is exempt.
+    /// The turn is full or the overall limit is used up, so no other key's paced record may join.
     TurnIsOver,
 }
 
-impl Draft<'_> {
+/// When a key's records began to wait, which tells the pacers how much lateness to make up for.
+#[derive(Clone, Copy)]
+struct Waiting {
+    /// The time since which the key has had records in the bucket.
+    since: Time,
+    /// The time at which the key's own rate let its first record leave.
+    due_since: Time,
+}
+
+impl TurnBuilder<'_> {
     fn is_full(&self) -> bool {
         match self.portion {
             Portion::OneRecord => self.size.records > 0,
             Portion::About(most) => {
-                !self.size.within(most) || self.segments.len() >= self.most_segments
+                !self.size.within(most) || self.segments.len() >= self.max_segments
             }
         }
     }
 }
 
 impl State {
-    /// Lowering the levels and charging the limits are one step, so whichever thread runs first,
-    /// the same records fit.
-    pub(super) fn take(
+    /// Takes the records that may leave at `now`, or returns how long the writer must wait.
+    ///
+    /// The levels are lowered and the limits are charged under one lock. The sum that gives the room
+    /// therefore does not change, and the same records fit whichever thread runs first.
+    pub fn take(
         &mut self,
-        channel: &Receiver<Message>,
         portion: Portion,
         accepts: &dyn Fn(&Segment) -> bool,
         now: Time,
     ) -> Result<Next> {
-        self.outlet_ready_since.get_or_insert(now);
-        let mut draft = Draft {
-            // A writer that is far behind has to catch up with a reader that never waits.
-            most_segments: if channel.len() > FAR_BEHIND { usize::MAX } else { MOST_SEGMENTS },
+        self.outlet.ready_since.get_or_insert(now);
+        let has_backlog = self.channel.len() > BACKLOG_READS;
+        let mut turn = TurnBuilder {
             portion,
+            max_segments: if has_backlog { usize::MAX } else { MAX_SEGMENTS_PER_TURN },
             accepts,
             now,
             segments: Vec::new(),
             size: Size::ZERO,
-            overall: Overall::NotAsked,
+            overall: OverallAnswer::NotAsked,
         };
-        let mut may_go_on = self.take_parked(&mut draft);
-        while self.wants_input()
-            && !draft.is_full()
-            && let Ok(message) = channel.try_recv()
+        let mut is_open = self.take_parked(&mut turn);
+        while self.channel_may_go_first()
+            && !turn.is_full()
+            && let Ok(message) = self.channel.try_recv()
         {
-            let was_parked = self.take_new(message, &mut may_go_on, &mut draft);
-            // Parking is slow, and meanwhile another record may have become due.
-            if was_parked {
+            let has_parked = self.take_new(message, &mut is_open, &mut turn);
+            // Parking is slow, so end the turn here, in case a parked record has become due.
+            if has_parked {
                 break;
             }
         }
-        let has_input = self.wants_input() && !channel.is_empty();
-        let next_key = self.lanes.agenda().next();
-        // The reader of a file is late, not idle, and lateness is made up for.
-        let reader_is_late = self.settings.input_is_complete && !self.settings.has_keys();
-        if !has_input && next_key.is_none_or(|(due, _)| due > now) && !reader_is_late {
-            self.overall_wanted_since = None;
-        }
+        self.complete(turn)
+    }
 
-        let Draft { segments, overall, .. } = draft;
+    /// Charges the overall limit for `turn`, and returns the turn, or a wait if it has no records.
+    fn complete(&mut self, turn: TurnBuilder) -> Result<Next> {
+        let TurnBuilder { segments, overall, now, .. } = turn;
+        let has_new_records = self.channel_may_go_first() && !self.channel.is_empty();
+        let next_lane = self.lanes.schedule().next();
+        let is_idle = !has_new_records && next_lane.is_none_or(|(due, _)| due > now);
+        // If the input is a file, an empty bucket only means that the reader is late. That counts
+        // as lateness, which the pacer makes up for, and not as idle time.
+        let reader_is_late = self.settings.input_is_complete && !self.settings.has_keys();
+        if is_idle && !reader_is_late {
+            self.overall.wanted_since = None;
+        }
         let (until, obstacle) = match overall {
-            Overall::Failed(error) => {
-                self.unwritten.extend(segments);
+            OverallAnswer::Failed(error) => {
+                self.unsent.unwritten.extend(segments);
                 return Err(error);
             }
-            Overall::Due { budget, since } => {
-                self.charge(&budget, since, now);
+            OverallAnswer::Due { budget, since } => {
+                self.charge_overall(&budget, since, now);
                 (Some(now), None)
             }
-            Overall::Later { until, obstacle } => (Some(until), obstacle),
-            Overall::NotAsked if !segments.is_empty() => (None, None),
-            Overall::NotAsked => {
-                self.limit.idle()?;
-                let refusal = next_key.and_then(|(_, id)| self.lanes.table[id].account.refusal());
-                (next_key.map(|(due, _)| due), refusal)
+            OverallAnswer::Later { until, obstacle } => (Some(until), obstacle),
+            OverallAnswer::NotAsked if !segments.is_empty() => (None, None),
+            OverallAnswer::NotAsked => {
+                self.overall.limit.idle()?;
+                let refusal = next_lane.and_then(|(_, id)| self.lanes.table[id].account.refusal());
+                (next_lane.map(|(due, _)| due), refusal)
             }
         };
         if segments.is_empty() {
-            return Ok(Next::Wait { until: if has_input { Some(now) } else { until }, obstacle });
+            let until = if has_new_records { Some(now) } else { until };
+            return Ok(Next::Wait { until, obstacle });
         }
-        self.writer_has_records = true;
+        self.threads.writer_has_records = true;
         Ok(Next::Send(Turn { at: now, level: self.lanes.level.records, segments }))
     }
 
-    /// Ends a turn that left `late` by so much. What is still in it was not sent.
-    pub(super) fn finish(&mut self, turn: Turn, late: Duration) {
-        self.writer_has_records = false;
-        self.unwritten.extend(turn.segments);
-        self.limit.left_late(late);
-        let Some(pacer) = &self.settings.per_key else { return };
-        // The turn's keys are counted, not found by time: on a virtual clock, any number of turns
-        // can share one instant.
-        for &(_, id) in self.recent.iter().rev().take(mem::take(&mut self.keys_in_turn)) {
-            self.lanes.table[id].account.left_late(pacer, late);
+    /// Finishes a turn. `late` is how long after `turn.at` the write completed. Any records that
+    /// are still in the turn were not sent.
+    pub fn finish(&mut self, turn: Turn, late: Duration) {
+        self.threads.writer_has_records = false;
+        self.unsent.unwritten.extend(turn.segments);
+        self.overall.limit.left_late(late);
+        // This turn's charges are found by their number and not by their time, because on a virtual
+        // clock any number of earlier turns can have the same time.
+        let charges = &mut self.outlet.recent_charges;
+        for &(_, id) in charges.iter().rev().take(mem::take(&mut self.outlet.charges_in_turn)) {
+            if let Some((account, pacer)) = self.lanes.table.account_mut(id) {
+                account.left_late(pacer, late);
+            }
         }
-        while self.recent.front().is_some_and(|&(at, _)| at + CONSUMER_GRACE < turn.at) {
-            self.recent.pop_front();
+        while charges.front().is_some_and(|&(at, _)| at + CONSUMER_GRACE < turn.at) {
+            charges.pop_front();
         }
     }
 
-    /// Whether a new message could give the writer something to do sooner.
-    pub(super) fn wants_input(&self) -> bool {
-        self.settings.has_keys() || self.lanes.agenda().len() == 0
-    }
-
-    /// Lets the keys that are due take turns. Returns whether the limits may allow more.
-    fn take_parked(&mut self, draft: &mut Draft) -> bool {
-        let (now, sharers) = (draft.now, self.lanes.agenda().len() as u64);
-        while !draft.is_full() {
-            let Some((due, id)) = self.lanes.agenda().next().filter(|&(due, _)| due <= now) else {
+    /// Adds parked records to `turn`, from each lane that is due, round-robin. Returns whether the
+    /// turn can take more paced records.
+    fn take_parked(&mut self, turn: &mut TurnBuilder) -> bool {
+        let (now, lane_count) = (turn.now, self.lanes.schedule().len() as u64);
+        while !turn.is_full() {
+            let Some((due, id)) = self.lanes.schedule().next().filter(|&(due, _)| due <= now)
+            else {
                 return true;
             };
-            let before = draft.size;
-            let denial = self.take_share(id, due, sharers, draft);
-            let took_any = draft.size != before;
-            if denial == Some(Denial::TurnIsOver) && !took_any {
+            let size_before = turn.size;
+            let denial = self.take_share(id, due, lane_count, turn);
+            // A lane that got nothing keeps its position, so that it comes first in the next turn.
+            if denial == Some(Denial::TurnIsOver) && turn.size == size_before {
                 break;
             }
-            self.lanes.unlist(id);
+            self.lanes.unschedule(id);
             match denial {
-                Some(Denial::Declined) => self.set_aside.push(id),
-                Some(Denial::KeyIsNotDue) => self.lanes.enlist(id, now + Duration::from_nanos(1)),
-                Some(Denial::TurnIsOver) | None => self.lanes.enlist(id, now),
+                Some(Denial::Declined) => self.outlet.declined.push(id),
+                // Scheduling the lane strictly after `now` keeps this loop from trying it again.
+                Some(Denial::KeyIsNotDue) => {
+                    self.lanes.reschedule(id, now + Duration::from_nanos(1));
+                }
+                Some(Denial::TurnIsOver) | None => self.lanes.reschedule(id, now),
             }
         }
         false
     }
 
-    /// Takes from the queue of one lane, up to its part of a turn that has so many `sharers`.
+    /// Adds records from one lane's queue to `turn`, up to an equal share among `lane_count` lanes.
+    /// Returns why the lane's next record was denied, or `None` if no record was.
     #[inline]
     fn take_share(
         &mut self,
         id: LaneId,
-        due: Time,
-        sharers: u64,
-        draft: &mut Draft,
+        due_since: Time,
+        lane_count: u64,
+        turn: &mut TurnBuilder,
     ) -> Option<Denial> {
         let mut taken = 0;
-        while !draft.is_full() {
-            let share = match &draft.overall {
-                _ if sharers == 1 => u64::MAX,
-                Overall::Due { budget, .. } => (budget.certain_records() / sharers).max(1),
+        while !turn.is_full() {
+            let share = match &turn.overall {
+                _ if lane_count == 1 => u64::MAX,
+                OverallAnswer::Due { budget, .. } => (budget.certain_records() / lane_count).max(1),
                 _ => 1,
             };
-            // The lane cannot be borrowed while the limits are asked, so its queue is taken out.
-            let queue = self.lanes.table[id].queue.take().expect("it is on the agenda");
-            let verdict = queue.front().and_then(|first| {
+            // `clear_to_leave` borrows all of `self`, so the queue is moved out of its lane meanwhile.
+            let queue = self.lanes.table[id].queue.take().expect("a scheduled lane has a queue");
+            let waiting = Waiting { since: queue.waiting_since, due_since };
+            let cleared = queue.front().and_then(|first| {
                 let is_exempt = first.role == Role::Exempt;
-                let most = if is_exempt { u64::MAX } else { share.saturating_sub(taken) };
-                (most > 0).then(|| self.clear_to_leave(first, most, queue.since, due, draft))
+                let max_records = if is_exempt { u64::MAX } else { share.saturating_sub(taken) };
+                (max_records > 0).then(|| self.clear_to_leave(first, max_records, waiting, turn))
             });
             self.lanes.table[id].queue = Some(queue);
-            match verdict? {
+            match cleared? {
                 Ok(size) => {
                     taken += size.records;
-                    draft.size += size;
-                    draft.segments.push(self.lanes.pop_front(id, size));
+                    turn.size += size;
+                    turn.segments.push(self.lanes.pop_front(id, size));
                 }
                 Err(denial) => return Some(denial),
             }
@@ -214,81 +278,82 @@ impl State {
         None
     }
 
-    /// Returns whether some of `message` had to be parked.
-    fn take_new(&mut self, mut message: Message, may_go_on: &mut bool, draft: &mut Draft) -> bool {
-        let mut was_parked = false;
-        // What leaves stays where it is, as moving each segment would cost as much as all the rest.
+    /// Adds the records of `message` that may leave to `turn`, and parks the others. Returns whether
+    /// any record was parked. `is_open` says whether the turn can take more paced records.
+    fn take_new(
+        &mut self,
+        mut message: Message,
+        is_open: &mut bool,
+        turn: &mut TurnBuilder,
+    ) -> bool {
+        let mut has_parked = false;
+        // The segments that leave stay in `message`, which then becomes the turn's list. Moving them
+        // to another list one by one would double the cost of this function.
         message.retain_mut(|segment| {
-            let mut size = Size::ZERO;
+            let mut leaving = Size::ZERO;
             let is_first_of_key = self.lanes.table[segment.lane].queue.is_none();
-            if is_first_of_key && (*may_go_on || segment.role == Role::Exempt) {
-                match self.clear_to_leave(
-                    segment,
-                    u64::MAX,
-                    segment.arrived,
-                    segment.arrived,
-                    draft,
-                ) {
-                    Ok(cleared) => size = cleared,
-                    // A short record must not overtake a long one that waits for the same limit.
-                    Err(Denial::TurnIsOver) => *may_go_on = false,
+            if is_first_of_key && (*is_open || segment.role == Role::Exempt) {
+                let waiting = Waiting { since: segment.arrived, due_since: segment.arrived };
+                match self.clear_to_leave(segment, u64::MAX, waiting, turn) {
+                    Ok(size) => leaving = size,
+                    // Close the turn, or a later, shorter record could use the rest of the overall
+                    // limit and overtake this one.
+                    Err(Denial::TurnIsOver) => *is_open = false,
                     Err(Denial::Declined | Denial::KeyIsNotDue) => {}
                 }
             }
-            let rest = (size != segment.size()).then(|| segment.split_rest(size));
-            if !size.is_zero() {
-                self.lanes.lower(segment);
-                draft.size += size;
+            let staying = (leaving != segment.size()).then(|| segment.split_rest(leaving));
+            if !leaving.is_zero() {
+                self.lanes.count_out(segment);
+                turn.size += leaving;
             }
-            if let Some(rest) = rest {
-                self.lanes.park(rest, draft.now);
-                was_parked = true;
+            if let Some(staying) = staying {
+                self.lanes.park(staying, turn.now);
+                has_parked = true;
             }
-            !size.is_zero()
+            !leaving.is_zero()
         });
-        if draft.segments.is_empty() {
-            draft.segments = message;
+        if turn.segments.is_empty() {
+            turn.segments = message;
         } else {
-            draft.segments.append(&mut message);
+            turn.segments.append(&mut message);
         }
-        was_parked
+        has_parked
     }
 
-    /// How much of `segment` leaves, at `most` so many records. That much is charged for.
-    /// Its key has had records from `waiting_since` on, and been due from `due_since` on.
+    /// Returns the size of the leading records of `segment` that may join `turn`, up to
+    /// `max_records`, and charges those records to their key and to the turn's budget.
     #[inline(always)]
     fn clear_to_leave(
         &mut self,
         segment: &Segment,
-        mut most: u64,
-        waiting_since: Time,
-        due_since: Time,
-        draft: &mut Draft,
+        mut max_records: u64,
+        waiting: Waiting,
+        turn: &mut TurnBuilder,
     ) -> Result<Size, Denial> {
-        if draft.portion == Portion::OneRecord {
-            if draft.is_full() {
+        if turn.portion == Portion::OneRecord {
+            if turn.is_full() {
                 return Err(Denial::TurnIsOver);
-            } else if !(draft.accepts)(segment) {
+            } else if !(turn.accepts)(segment) {
                 return Err(Denial::Declined);
             }
-            most = 1;
+            max_records = 1;
         }
-        let mut size = segment.allowed(Allowance::records(most));
+        let mut size = segment.allowed(Allowance::records(max_records));
         if segment.role == Role::Exempt {
             return Ok(size);
         }
-        let (now, since) = (draft.now, self.since_outlet_ready(waiting_since));
-        if let Some(pacer) = &self.settings.per_key {
-            size =
-                size.min(self.lanes.table[segment.lane].account.allows(pacer, segment, since, now));
+        let (now, since) = (turn.now, self.since_outlet_ready(waiting.since));
+        if let Some((account, pacer)) = self.lanes.table.account_mut(segment.lane) {
+            size = size.min(account.allows(pacer, segment, since, now));
             if size.is_zero() {
                 return Err(Denial::KeyIsNotDue);
             }
         }
-        if let Overall::NotAsked = draft.overall {
-            draft.overall = self.ask_overall(segment, due_since, draft.portion, now);
+        if let OverallAnswer::NotAsked = turn.overall {
+            turn.overall = self.ask_overall(segment, waiting.due_since, turn.portion, now);
         }
-        let Overall::Due { budget, .. } = &mut draft.overall else {
+        let OverallAnswer::Due { budget, .. } = &mut turn.overall else {
             return Err(Denial::TurnIsOver);
         };
         size = size.min(budget.allows(segment));
@@ -296,11 +361,10 @@ impl State {
             return Err(Denial::TurnIsOver);
         }
         budget.spend(segment, size);
-        if let Some(pacer) = &self.settings.per_key {
-            let account = &mut self.lanes.table[segment.lane].account;
+        if let Some((account, pacer)) = self.lanes.table.account_mut(segment.lane) {
             if !account.was_charged_this_turn {
-                self.recent.push_back((now, segment.lane));
-                self.keys_in_turn += 1;
+                self.outlet.recent_charges.push_back((now, segment.lane));
+                self.outlet.charges_in_turn += 1;
             }
             account.charge(pacer, size.get(pacer.rate().unit()), since, now);
             if self.settings.adapts {
@@ -310,6 +374,8 @@ impl State {
         Ok(size)
     }
 
+    /// Asks the overall limit whether the first record of `segment` may leave at `now`, and how
+    /// much may leave with it. The record's key has allowed it from the time `due_since`.
     #[inline(never)]
     fn ask_overall(
         &mut self,
@@ -317,48 +383,49 @@ impl State {
         due_since: Time,
         portion: Portion,
         now: Time,
-    ) -> Overall {
-        // All times count from the first write, however long the first record took to get here.
-        let is_first = self.last_charged.is_none() && !self.settings.has_keys();
+    ) -> OverallAnswer {
+        // The schedule of a run starts at its first write. A delay before that write is not
+        // lateness, and must not be made up for.
+        let is_first_turn = self.overall.last_charged.is_none() && !self.settings.has_keys();
         let since =
-            *self.overall_wanted_since.get_or_insert(if is_first { now } else { due_since });
+            *self.overall.wanted_since.get_or_insert(if is_first_turn { now } else { due_since });
         let since = self.since_outlet_ready(since);
 
-        let unit = self.limit.pacer().rate().unit();
+        let (limit, quotas) = (&mut self.overall.limit, &self.settings.quotas);
+        let unit = limit.pacer().rate().unit();
         let first = segment.first().get(unit);
         let waiting = self.lanes.level.get(unit).max(first);
         let total = match portion {
             Portion::OneRecord => first,
             Portion::About(most) => waiting.min(most.get(unit)).max(first),
         };
-        let costs = quota_costs(&self.settings.quotas, segment.first(), Costs::of(segment.costs()));
-        match self.limit.deadline(Demand { first, total, since }, waiting, &costs, now) {
-            Err(error) => Overall::Failed(error),
+        let costs = quota_costs(quotas, segment.first(), Costs::of(segment.costs()));
+        match limit.deadline(Demand { first, total, since }, waiting, &costs, now) {
+            Err(error) => OverallAnswer::Failed(error),
             Ok(until) if until > now => {
-                Overall::Later { until, obstacle: self.limit.obstacle(&costs, now) }
+                OverallAnswer::Later { until, obstacle: limit.obstacle(&costs, now) }
             }
             Ok(_) => {
-                let grant = self.limit.grant(since, now);
-                Overall::Due {
-                    budget: Budget::new(grant, &self.limit.pacer(), &self.settings.quotas),
-                    since,
-                }
+                let budget = Budget::new(limit.grant(since, now), &limit.pacer(), quotas);
+                OverallAnswer::Due { budget, since }
             }
         }
     }
 
-    fn charge(&mut self, budget: &Budget, since: Time, now: Time) {
+    /// Charges the overall limit with the part of `budget` that the turn has spent.
+    fn charge_overall(&mut self, budget: &Budget, since: Time, now: Time) {
         if !budget.spent.is_zero() {
-            let units = budget.spent.get(self.limit.pacer().rate().unit());
+            let units = budget.spent.get(self.overall.limit.pacer().rate().unit());
             let costs = quota_costs(&self.settings.quotas, budget.spent, budget.spent_on_fields);
-            self.limit.charge(units, &costs, since, now);
-            self.last_charged = Some(now);
+            self.overall.limit.charge(units, &costs, since, now);
+            self.overall.last_charged = Some(now);
         }
     }
 
-    /// No credit is earned while the outlet is not ready.
+    /// Returns the later of `since` and the time when the outlet became ready, so that a pacer does
+    /// not make up for time during which the outlet could take nothing.
     #[inline]
     fn since_outlet_ready(&self, since: Time) -> Time {
-        self.outlet_ready_since.map_or(since, |outlet_ready_since| since.max(outlet_ready_since))
+        self.outlet.ready_since.map_or(since, |ready_since| since.max(ready_since))
     }
 }

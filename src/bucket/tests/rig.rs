@@ -317,7 +317,7 @@ impl Rig {
         let mut limit =
             LocalLimit::new(&BucketSettings { overall: pacer, ..state.settings.clone() });
         limit.skip_interval(at);
-        state.limit = Box::new(limit);
+        state.overall.limit = Box::new(limit);
         drop(state);
         self.sleeper.waker().wake();
         self
