@@ -1,4 +1,4 @@
-//! `leaky`, a pipe throttler. docs/architecture.md is the map.
+//! `leaky`, a pipe throttler. docs/architecture.md describes how the modules fit together.
 #![deny(unsafe_code)]
 #![cfg_attr(not(test), no_main)]
 
@@ -25,6 +25,8 @@ use exit::Exit;
 
 sys::start_with!(leaky);
 
+/// Runs the command line `words`, and ends the process. `sys::start_with!` makes this function the
+/// entry point, in place of `main`.
 fn leaky(words: Vec<std::ffi::OsString>) -> ! {
     let outcome = cli::parse(words).and_then(|invocation| match invocation {
         Invocation::Throttle(settings) => run::throttle(*settings),

@@ -1,4 +1,5 @@
-//! When to mention drops. A flood that lasts for weeks must not fill the log with notices.
+//! Decides when to print a notice about dropped records. The gap between notices doubles each time,
+//! so that a flood that lasts for weeks does not fill the log with notices.
 
 use std::time::Duration;
 
@@ -6,19 +7,23 @@ use crate::pace::Time;
 
 const SHORTEST_GAP: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(3600);
-/// So long with no drop, or a whole gap if that is longer, and the gaps start afresh.
+/// The gap returns to `SHORTEST_GAP` when nothing has been dropped for this long and for a whole
+/// gap.
 const QUIET_SPELL: Duration = Duration::from_secs(60);
 
+/// The schedule of drop notices. For example:
+///
 /// ```text
 /// drops     xxxxxxxxxxxxxxx       a quiet spell       xxxxxxx
 /// notices    |  |    |        |                        |  |    |
 /// gap, in s 1  2   4      8                           1  2   4
 /// ```
 pub struct DropNotices {
+    /// The time of the last notice.
     last: Option<Time>,
-    /// The least time from the last notice to the next.
+    /// The minimum time between the last notice and the next notice.
     gap: Duration,
-    /// Set while there are drops to mention.
+    /// The time at which the next notice is due, or `None` if there are no unreported drops.
     next: Option<Time>,
 }
 
@@ -31,6 +36,7 @@ impl DropNotices {
         self.next
     }
 
+    /// Records that there are unreported drops at `now`, and schedules a notice for them.
     pub fn note_drops(&mut self, now: Time) {
         if self.next.is_some() {
             return;
@@ -47,7 +53,8 @@ impl DropNotices {
         }
     }
 
-    /// Whether a notice is due. If so, it counts as given.
+    /// Returns whether a notice is due at `now`. If so, the caller must print it, and the gap
+    /// before the next notice doubles.
     pub fn take_due(&mut self, now: Time) -> bool {
         let is_due = self.next.is_some_and(|next| next <= now);
         if is_due {
@@ -64,7 +71,8 @@ mod tests {
     use super::*;
     use crate::pace::tests::ms;
 
-    /// The seconds of a day at which notices come.
+    /// Simulates a day in which records are dropped in each second for which `drops_at` is true.
+    /// Returns the seconds at which notices are printed.
     fn notices(drops_at: impl Fn(u64) -> bool) -> Vec<u64> {
         let mut schedule = DropNotices::new();
         let mut given = Vec::new();

@@ -1,10 +1,12 @@
-//! The summary of `--stats` and SIGUSR1.
+//! The summary of a run that `--stats` prints at the end, and that SIGUSR1 prints at any time.
 
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Counts, Direction, Subject, Traffic, spell_rate};
+use super::subject::{Subject, spell_rate};
+use super::tally::Counts;
+use super::traffic::{Direction, Traffic};
 use crate::bucket::Occupancy;
 use crate::pace::Time;
 
@@ -14,6 +16,8 @@ pub enum StatsFormat {
     Json,
 }
 
+/// The figures of the summary. The field names are the keys of `--stats=json`, which
+/// docs/reports.md describes.
 #[derive(Serialize)]
 pub struct Stats {
     read: u64,
@@ -84,7 +88,7 @@ impl Stats {
             StatsFormat::Json => {
                 serde_json::to_string(self).expect("they are plain numbers") + "\n"
             }
-            StatsFormat::Text => self.summary(subject) + &self.picture(subject),
+            StatsFormat::Text => self.summary(subject) + &self.chart(subject),
         }
     }
 
@@ -108,8 +112,9 @@ impl Stats {
         )
     }
 
-    fn picture(&self, subject: Subject) -> String {
-        let mut picture = String::new();
+    /// Draws one row of bars each for the records read, sent and dropped, with their rates.
+    fn chart(&self, subject: Subject) -> String {
+        let mut chart = String::new();
         for (name, direction) in
             [("in", Direction::In), ("out", Direction::Out), ("drop", Direction::Dropped)]
         {
@@ -117,16 +122,17 @@ impl Stats {
                 let (bars, rates) =
                     (self.traffic.draw(direction), self.traffic.rates(direction, subject.has_jobs));
                 let [mean, peak] = [rates.mean, rates.peak].map(|it| spell_rate(it, subject.unit));
-                // One in the busiest second says nothing of a slow rate.
+                // At a rate below one record a second, the busiest second still holds one record.
+                // That peak would be misleading, so it is left out.
                 let peak = if rates.mean < 1.0 && rates.peak <= 1.0 {
                     String::new()
                 } else {
                     format!(", peak {peak}")
                 };
-                picture += &format!("{name:6}{bars}   mean {mean}{peak}\n");
+                chart += &format!("{name:6}{bars}   mean {mean}{peak}\n");
             }
         }
-        picture
+        chart
     }
 }
 

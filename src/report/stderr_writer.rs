@@ -1,5 +1,5 @@
-//! Writes to stderr on behalf of the main thread, which must stay free for signals
-//! even while stderr is blocked. A run that says nothing starts no thread for it.
+//! Writes to stderr on a background thread, for callers that must not block when stderr is a full
+//! pipe. The thread is started by the first message, so a silent run has none.
 
 use std::thread;
 
@@ -11,6 +11,7 @@ type Message = Box<dyn FnOnce(&Console) + Send>;
 
 pub struct StderrWriter {
     console: Console,
+    /// The queue of the background thread, or `None` before the first message.
     messages: Option<Sender<Message>>,
 }
 
@@ -19,6 +20,7 @@ impl StderrWriter {
         Self { console, messages: None }
     }
 
+    /// Queues `message`, a function that writes to the console. Messages run in the order sent.
     pub fn send(&mut self, message: impl FnOnce(&Console) + Send + 'static) {
         let messages = self.messages.get_or_insert_with(|| {
             let (sender, receiver) = crossbeam_channel::unbounded::<Message>();
@@ -27,18 +29,20 @@ impl StderrWriter {
                 .spawn(move || receiver.iter().for_each(|message| message(&console)));
             sender
         });
-        // Only if no thread could be started, which may be the very thing to report.
+        // Sending fails only if the thread could not be started. The message is then written
+        // directly, because it may be the report of that very shortage of threads.
         if let Err(unsent) = messages.send(Box::new(message)) {
             unsent.into_inner()(&self.console);
         }
     }
 
-    /// Whether no message is queued behind a blocked one.
+    /// Whether no message is waiting in the queue. Periodic reports are skipped when one is, so
+    /// that they do not pile up behind a blocked stderr.
     pub fn is_idle(&self) -> bool {
         self.messages.as_ref().is_none_or(Sender::is_empty)
     }
 
-    /// Calls `then` once everything has been written.
+    /// Calls `then` once all the messages that were sent earlier have been written.
     pub fn when_done(&mut self, then: impl FnOnce() + Send + 'static) {
         match self.messages {
             Some(_) => self.send(|_| then()),

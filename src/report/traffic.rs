@@ -1,24 +1,28 @@
-//! How much has passed one point of the run in each second, in constant memory.
+//! Records how much was read, sent and dropped over time, for the rates and the chart in the stats.
+//!
+//! The history is kept in a fixed number of *columns*, each of which covers the same length of
+//! time, so memory use does not grow with the length of the run.
 
 use std::time::Duration;
 
 use crate::input::Size;
 use crate::pace::{Time, Unit};
 
-/// When the run outgrows so many columns, each pair of them becomes one.
+/// The number of columns. When the run outgrows them, adjacent columns are merged in pairs.
 const COLUMNS: usize = 48;
-/// Input that is all there from the start may still take several reads.
+/// Input that arrives within this time counts as having arrived at once. Even input that is
+/// complete from the start takes several reads.
 const READ_AT_ONCE: Duration = Duration::from_millis(10);
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-/// What has come in, gone out and been dropped, in the rate's unit.
+/// The history of the amounts read, sent and dropped, in the unit that the rate counts.
 #[derive(Clone, Default)]
 pub struct Traffic {
-    /// The first arrival, from which the seconds count.
+    /// The time at which the first record was read. Seconds are counted from this time.
     origin: Option<Time>,
-    /// A column holds 2 to the power of this many seconds.
+    /// The number of times that the columns have been merged. Each covers `2^doublings` seconds.
     doublings: u32,
-    /// One for each [`Direction`].
+    /// The history of each [`Direction`], indexed by `direction as usize`.
     series: [Series; 3],
 }
 
@@ -29,21 +33,25 @@ pub enum Direction {
     Dropped,
 }
 
+/// The history of one [`Direction`].
 #[derive(Clone)]
 struct Series {
     columns: [u64; COLUMNS],
     total: u64,
-    first: Option<Time>,
     records: u64,
+    /// The times of the first and the last addition.
+    first: Option<Time>,
     last: Time,
     last_amount: u64,
-    /// The latest second in which anything passed, and how much has in it.
+    /// The most recent second in which an amount was added, counted from `Traffic::origin`.
     second: u64,
+    /// The amount added during `second`.
     in_second: u64,
+    /// The largest amount added during any one second.
     busiest_second: u64,
 }
 
-/// Amounts for each second.
+/// The mean rate of a series and its rate in the busiest second, both per second.
 #[derive(Clone, Copy)]
 pub struct Rates {
     pub mean: f64,
@@ -51,7 +59,8 @@ pub struct Rates {
 }
 
 impl Traffic {
-    /// For each direction, `at` does not go back.
+    /// Adds `size`, measured in `unit`, to the history of `direction` at the time `at`. For any one
+    /// direction, `at` must never decrease from call to call.
     pub fn add(&mut self, direction: Direction, size: Size, unit: Unit, at: Time) {
         let amount = size.get(unit);
         if amount == 0 {
@@ -61,7 +70,7 @@ impl Traffic {
         while second >> self.doublings >= COLUMNS as u64 {
             self.doublings += 1;
             for series in &mut self.series {
-                series.halve();
+                series.merge_columns();
             }
         }
         let series = &mut self.series[direction as usize];
@@ -70,13 +79,17 @@ impl Traffic {
         series.add(amount, second, at);
     }
 
-    /// Five records at 2 a second take 2 s, so the mean leaves one record out:
+    /// Returns the mean and peak rates of `direction`.
+    ///
+    /// The mean is measured from the first record to the last, and leaves one record out, because
+    /// five records span only four intervals:
     ///
     /// ```text
-    /// |----|----|----|----|     4 in 2 s
+    /// |----|----|----|----|     5 records in 2 s are a rate of 2 a second
     /// ```
     ///
-    /// Drops are spread over the time of the input. What passed all at once counts as a second's worth.
+    /// Drops are averaged over the time during which input arrived. If all the records came at
+    /// once, they are treated as if they had taken one second.
     pub fn rates(&self, direction: Direction, has_jobs: bool) -> Rates {
         let series = &self.series[direction as usize];
         let (total, records) = (series.total as f64, series.records as f64);
@@ -91,7 +104,8 @@ impl Traffic {
         Rates { mean, peak: mean.max(series.busiest_second as f64) }
     }
 
-    /// One bar for each column. All series are on one scale, and only nothing gets the lowest bar.
+    /// Draws the history of `direction` with one bar for each column. All directions are drawn to
+    /// the same scale, and the lowest bar is used only for an empty column.
     pub fn draw(&self, direction: Direction) -> String {
         let (all, series) = (&self.series, &self.series[direction as usize]);
         let highest = all.iter().flat_map(|series| series.columns).max().unwrap_or(0).max(1);
@@ -122,12 +136,12 @@ impl Series {
         self.first.map_or(Duration::ZERO, |first| self.last.since(first))
     }
 
-    fn halve(&mut self) {
-        let mut halved = [0; COLUMNS];
+    fn merge_columns(&mut self) {
+        let mut merged = [0; COLUMNS];
         for (index, amount) in self.columns.into_iter().enumerate() {
-            halved[index / 2] += amount;
+            merged[index / 2] += amount;
         }
-        self.columns = halved;
+        self.columns = merged;
     }
 }
 

@@ -1,4 +1,4 @@
-//! The line that `--progress` draws.
+//! Composes the text of the line that `--progress` draws. Each redrawing of the line is a *frame*.
 
 mod speed;
 mod total;
@@ -9,14 +9,16 @@ use indicatif::{BinaryBytes, HumanCount, HumanDuration};
 
 use self::speed::Speedometer;
 pub use self::total::Total;
-use super::{Counts, Subject, spell_rate};
+use super::subject::{Subject, spell_rate};
+use super::tally::Counts;
 use crate::input::Size;
 use crate::pace::{Obstacle, Rate, Time, Unit};
 
 const BETWEEN_FRAMES: Duration = Duration::from_millis(125);
-/// A shorter wait is not shown, as it would only flicker.
+/// A wait shorter than this is not mentioned on the progress line, where it would only flicker.
 const NOTABLE_WAIT: Duration = Duration::from_millis(100);
-const LONG_ABSENCE: Duration = Duration::from_secs(1);
+/// A frame that is later than this shows that the process was suspended, as by Ctrl-Z.
+const SUSPENSION: Duration = Duration::from_secs(1);
 const BAR_WIDTH: usize = 10;
 
 pub struct Progress {
@@ -35,8 +37,10 @@ impl Progress {
         self.next_frame_at
     }
 
-    /// The line, if it is time to draw one. What matters most comes first, since it is cut to the
-    /// width of the terminal. `fill` is how full the bucket is.
+    /// Returns the text of the progress line, or `None` if the next frame is not due yet. `fill` is
+    /// how full the bucket is, from 0 to 1, and `limit` is the overall rate in force.
+    ///
+    /// The most important facts come first, because the line is cut to the width of the terminal.
     pub(super) fn frame(
         &mut self,
         counts: &Counts,
@@ -48,8 +52,8 @@ impl Progress {
         if now < self.next_frame_at {
             return None;
         }
-        // A frame that is this late follows Ctrl-Z, and that time says nothing of the rate.
-        if now.since(self.next_frame_at) > LONG_ABSENCE {
+        // The time for which the process was suspended must not count towards the measured rate.
+        if now.since(self.next_frame_at) > SUSPENSION {
             self.speed.restart();
         }
         self.next_frame_at = now + BETWEEN_FRAMES;
@@ -66,9 +70,9 @@ impl Progress {
             Unit::Records => format!("{} sent, {rate}", HumanCount(sent)),
             Unit::Bytes => format!("{} sent, {rate}", BinaryBytes(sent)),
         }];
-        let obstacle = obstacle(counts, now);
+        let obstacle = describe_obstacle(counts, now);
         let time_left = total.filter(|_| obstacle.is_none()).and_then(|(unit, total)| {
-            let left = total.saturating_sub(dealt_with(counts, unit));
+            let left = total.saturating_sub(finished(counts, unit));
             Duration::try_from_secs_f64(left as f64 / per_second(unit)).ok()
         });
         parts.extend(obstacle.or(time_left.map(|left| format!("{:#} left", HumanDuration(left)))));
@@ -85,13 +89,14 @@ impl Progress {
         let tallies = tallies.into_iter().filter(|&(count, _)| count > 0);
         parts.extend(tallies.map(|(count, what)| format!("{} {what}", HumanCount(count))));
         parts.push(format!("bucket {:.0}%", fill * 100.0));
-        let bar = total.map(|(unit, total)| bar(dealt_with(counts, unit), total));
+        let bar = total.map(|(unit, total)| bar(finished(counts, unit), total));
         Some(bar.unwrap_or_default() + &parts.join(", "))
     }
 }
 
-/// A job counts once it is over.
-fn dealt_with(counts: &Counts, unit: Unit) -> u64 {
+/// Returns the amount of input that needs no more work. A job counts only once it has ended and
+/// will not be tried again.
+fn finished(counts: &Counts, unit: Unit) -> u64 {
     let under_way = Size { records: counts.running + counts.awaiting_retry, bytes: 0 };
     (counts.sent + counts.dropped + counts.skipped - under_way).get(unit)
 }
@@ -101,7 +106,8 @@ fn bar(done: u64, total: u64) -> String {
     format!("{percent:>3}% [{:BAR_WIDTH$}] ", "=".repeat(percent * BAR_WIDTH / 100))
 }
 
-fn obstacle(counts: &Counts, now: Time) -> Option<String> {
+/// Returns the words that say why no record can leave, unless the reason is just the rate.
+fn describe_obstacle(counts: &Counts, now: Time) -> Option<String> {
     let wait = |what: &str, until: Time| {
         let left = until.since(now);
         (left > NOTABLE_WAIT).then(|| format!("{what}, next in {:#}", HumanDuration(left)))

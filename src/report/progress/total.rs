@@ -1,4 +1,5 @@
-//! How much input there is in all.
+//! Works out the total size of the input, from which `--progress` derives the percentage done and
+//! the time left.
 
 use std::fs::File;
 use std::io;
@@ -9,32 +10,35 @@ use std::time::Duration;
 
 use memchr::memchr_iter;
 
-use crate::input::Size;
-use crate::input::Source;
+use crate::input::{Size, Source};
 use crate::pace::Unit;
-use crate::report::Counts;
+use crate::report::tally::Counts;
 use crate::sys;
 
-/// Records are counted ahead only in a run that reads slower than this many bytes a second, where
-/// a second pass costs next to nothing, and only in files up to this size.
+/// Lines are counted in advance only if the run reads fewer bytes per second than this. Such a run
+/// is slow enough that reading the files a second time costs next to nothing.
 const SLOW_READING: f64 = 20e6;
+/// Lines are not counted in advance if the input has more bytes than this.
 const LARGEST_COUNTED: u64 = 4 << 30;
-/// How long it takes to tell how fast a run reads.
+/// The run must have lasted this long before its reading speed is judged.
 const FIRST_LOOK: Duration = Duration::from_millis(100);
 
 pub enum Total {
-    /// As `--size` has it.
+    /// The total that the user gave with `--size`.
     Given(Unit, u64),
     Files(InputFiles),
-    /// Until the input has ended.
+    /// The input is a stream, whose total is known only once it has ended.
     Unknown,
 }
 
-/// Regular files, whose bytes are known and whose records can be counted.
+/// Input that consists of regular files, whose length is known and whose records can be counted.
 pub struct InputFiles {
+    /// The combined length of the files, in bytes.
     length: u64,
-    /// Taken when the counting starts.
+    /// The files and their record delimiter. This is `None` once the counting has started, or if
+    /// the records cannot be counted.
     to_count: Option<(Vec<Source>, u8)>,
+    /// The number of records in the files, once the counting thread has finished.
     records: Arc<OnceLock<u64>>,
 }
 
@@ -44,7 +48,8 @@ impl Total {
         Self::Files(InputFiles { length, to_count, records: Arc::default() })
     }
 
-    /// The total and its unit, which is the `wanted` one unless the user gave another.
+    /// Returns the total and its unit, if the total is known. The unit is `wanted`, unless `--size`
+    /// was given in the other unit. `elapsed` is the time since the run started.
     pub fn get(&mut self, wanted: Unit, counts: &Counts, elapsed: Duration) -> Option<(Unit, u64)> {
         match self {
             Self::Given(unit, amount) => Some((*unit, *amount)),
@@ -57,17 +62,19 @@ impl Total {
 }
 
 impl InputFiles {
-    /// Until they have been counted, the records to come are taken to be like those that were read.
+    /// Returns the number of records in the files, and starts a thread to count them if that is
+    /// worthwhile. Until the count is ready, the number is estimated from the part that was `read`.
     fn records(&mut self, read: Size, elapsed: Duration) -> Option<u64> {
         let is_slow = (read.bytes as f64) < SLOW_READING * elapsed.as_secs_f64();
         if let Some((sources, delimiter)) =
             self.to_count.take_if(|_| elapsed > FIRST_LOOK && is_slow && read.records > 0)
         {
             let records = self.records.clone();
-            // If this fails, the estimate stays.
+            // If the thread cannot start or cannot read the files, the estimate remains in use.
             let _ = thread::Builder::new().spawn(move || {
                 let (seen, all) = count(&sources, delimiter, read.bytes).ok()?;
-                // A record may have more than one line.
+                // A record may span several lines, so the number of lines is converted to records
+                // at the ratio found in the part that has been read.
                 records.set(scale(read.records, all, seen)?).ok()
             });
         }
@@ -75,11 +82,13 @@ impl InputFiles {
     }
 }
 
+/// Returns `amount * to / from`, or `None` if `from` is zero or the result is too large.
 fn scale(amount: u64, to: u64, from: u64) -> Option<u64> {
     (u128::from(amount) * u128::from(to)).checked_div(from.into())?.try_into().ok()
 }
 
-/// How many delimiters there are in the first `seen` bytes, and in all.
+/// Returns the number of delimiters in the first `seen` bytes of `sources`, and the number in all
+/// of `sources`.
 fn count(sources: &[Source], delimiter: u8, mut seen: u64) -> io::Result<(u64, u64)> {
     let (mut buffer, mut among_seen, mut all) = (vec![0; 128 << 10], 0, 0);
     let count = |bytes: &[u8]| memchr_iter(delimiter, bytes).count() as u64;
@@ -88,7 +97,7 @@ fn count(sources: &[Source], delimiter: u8, mut seen: u64) -> io::Result<(u64, u
             Source::Stdin => File::from(sys::stdin().try_clone_to_owned()?),
             Source::File(path) => File::open(path)?,
         };
-        // Reading by offset leaves the position of stdin alone.
+        // `read_at` does not move the file offset, which stdin shares with the reader thread.
         let mut offset = 0;
         while let length @ 1.. = file.read_at(&mut buffer, offset)? {
             let early = seen.min(length as u64);
