@@ -1,5 +1,7 @@
-//! `--dry-run`: the real reader, bucket and writer, on one thread and a virtual clock. Whenever the
-//! reader would wait, the writer runs, and the clock jumps to whichever of them is due next.
+//! `--dry-run`: runs the real reader, bucket and writer on one thread and a virtual clock.
+//!
+//! The reader and the writer take steps in turn. When both would sleep, the clock jumps to the
+//! earlier of their deadlines, so the run takes no real time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,11 +24,13 @@ use crate::sys;
 use crate::wake::VirtualTime;
 use crate::writer::{Outlet, Readiness, Task, Writer};
 
-const WRITTEN_AT_A_TIME: usize = 64 << 10;
-/// Some way short of where a [`Time`] ends.
+/// The output buffer is written to stdout once it holds this many bytes.
+const FLUSH_BYTES: usize = 64 << 10;
+/// A dry run fails when its clock reaches this age, well before a [`Time`] would overflow.
 const CENTURY: Duration = Duration::from_secs(100 * 31_557_600);
 
-/// Whether the bucket has woken the reader, and the writer.
+/// Flags that record whether the bucket has asked to wake the reader or the writer. No thread
+/// sleeps in a dry run, so a wake-up only sets a flag.
 #[derive(Default)]
 pub struct WakeUps {
     reader: Arc<Flag>,
@@ -63,9 +67,9 @@ pub struct DryRun {
     wake_ups: WakeUps,
     writer: Writer,
     printer: Printer,
-    /// When the writer is due, unless it is woken.
+    /// The time at which the writer has to run next, or `None` if it waits only for a wake-up.
     due: Option<Time>,
-    /// How the writer has ended.
+    /// The writer's result, once the writer has finished.
     end: Option<Result<()>>,
 }
 
@@ -79,6 +83,7 @@ impl DryRun {
         Self { due: Some(time.now()), time, wake_ups, writer, printer, end: None }
     }
 
+    /// Plays the whole run, and sends the results of the reader and the writer to the supervisor.
     pub fn run(mut self, mut reader: Reader, messenger: &Messenger) {
         let read = self.read(&mut reader);
         reader.finish().close();
@@ -88,13 +93,16 @@ impl DryRun {
                 None => self.advance(None),
             }
         };
-        // Only now, as a stop interrupts this thread for as long as it counts as the reader.
+        // `ReaderEnded` is sent only after the writer has finished too. At a signal, the supervisor
+        // interrupts this thread until it gets that event, and a blocked write to stdout needs
+        // that.
         messenger.send(Event::ReaderEnded, read);
         messenger.send(Event::WriterEnded, written);
         messenger.tell(Event::WriterDropped);
     }
 
-    /// Runs the reader to its end. After each of its steps, the writer does all that is due.
+    /// Runs the reader to its end. After each step of the reader, the writer sends every record
+    /// that is due.
     fn read(&mut self, reader: &mut Reader) -> Result<()> {
         loop {
             match reader.step()? {
@@ -105,7 +113,7 @@ impl DryRun {
         }
     }
 
-    /// Lets the writer do all that needs no waiting. Returns whether it has ended.
+    /// Runs the writer until it would have to sleep. Returns whether the writer has finished.
     fn write(&mut self) -> Result<bool> {
         loop {
             match self.writer.next_task(&mut self.printer)? {
@@ -151,14 +159,15 @@ impl DryRun {
     }
 }
 
-/// Stdout with no pacing to keep, so with a buffer. With a command it gets the command lines.
+/// The outlet of a dry run. It prints each record to stdout, or with a command, the command line
+/// that would run. Its output is buffered, because there is no real pacing to preserve.
 pub struct Printer {
     bucket: Arc<Bucket>,
     tally: Arc<Tally>,
     console: Console,
     page: Page,
     commands: Option<ShellLines>,
-    out: Vec<u8>,
+    buffer: Vec<u8>,
 }
 
 impl Printer {
@@ -169,12 +178,12 @@ impl Printer {
         page: Page,
         commands: Option<ShellLines>,
     ) -> Self {
-        Self { bucket, tally, console, page, commands, out: Vec::new() }
+        Self { bucket, tally, console, page, commands, buffer: Vec::new() }
     }
 
     fn flush(&mut self) -> Result<()> {
-        let written = sys::write_all(sys::stdout(), &self.out);
-        self.out.clear();
+        let written = sys::write_all(sys::stdout(), &self.buffer);
+        self.buffer.clear();
         written.map_err(output_error)
     }
 }
@@ -199,11 +208,11 @@ impl Outlet for Printer {
             }
         }
         for piece in self.page.lay_out(turn) {
-            self.out.extend_from_slice(&piece);
+            self.buffer.extend_from_slice(&piece);
         }
         turn.segments.clear();
         self.tally.update(|counts| counts.sent += size);
-        if self.out.len() >= WRITTEN_AT_A_TIME { self.flush() } else { Ok(()) }
+        if self.buffer.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn wait(&mut self, _: Option<Time>) {
@@ -212,7 +221,7 @@ impl Outlet for Printer {
 
     fn end(&mut self) -> Result<()> {
         let marks = self.page.last_marks(&self.bucket.take_gaps(), self.bucket.clock().now());
-        self.out.extend_from_slice(marks);
+        self.buffer.extend_from_slice(marks);
         self.flush()
     }
 }

@@ -1,4 +1,5 @@
-//! Checks the files of a run against each other, before any is read or written.
+//! Checks that a run does not use one file for two purposes, such as reading its own output. The
+//! checks are made before any file is read or written.
 
 use std::fs::File;
 use std::path::Path;
@@ -12,10 +13,12 @@ use crate::sys::{self, Kind};
 
 pub struct Files {
     inputs: Vec<Kind>,
+    /// Each output opened so far, with the name by which messages refer to it.
     outputs: Vec<(Kind, &'static str)>,
 }
 
 impl Files {
+    /// Identifies the input files and stdout. Fails if an input cannot be read, or is also stdout.
     pub fn inspect(sources: &[Source]) -> Result<Self> {
         let inputs = sources.iter().map(Source::inspect).collect::<Result<Vec<_>>>()?;
         let stdout = Kind::of(sys::stdout());
@@ -29,7 +32,7 @@ impl Files {
         Ok(Self { inputs, outputs: vec![(stdout, "stdout")] })
     }
 
-    /// How many bytes of input there are, if it is all regular files.
+    /// Returns the length of the input in bytes, or `None` unless all inputs are regular files.
     pub fn input_length(&self) -> Option<u64> {
         let length = |input: &Kind| match input {
             Kind::File { length, .. } => Some(*length),
@@ -38,7 +41,8 @@ impl Files {
         self.inputs.iter().map(length).sum()
     }
 
-    /// Opens the file of `option`, unless the run uses it for something else.
+    /// Opens `path`, the value of `option`, for appending. Fails if the run already uses the same
+    /// file as an input or an output.
     pub fn append_to(&mut self, option: &'static str, path: &Path) -> Result<File> {
         let name = quoted_name(path);
         if path.as_os_str() == "-" {
@@ -52,10 +56,12 @@ impl Files {
         {
             return Err(Exit::Usage.because(format!("the {option} file {name} is also {role}")));
         }
-        // Holding a pipe open for reading would hide that its real reader has gone.
+        // A regular file is also opened for reading, so that its last byte can be checked. A pipe
+        // is not: as its second reader, leaky would never notice that the real reader had gone.
         let is_file = matches!(existing, None | Some(Kind::File { .. }));
         let file = match existing {
-            // Opened anew it would have an offset of its own, and messages would overwrite it.
+            // If the file is also stderr, it shares stderr's file offset. With an offset of its
+            // own, messages on stderr would overwrite the lines appended here.
             Some(kind) if kind.is_same_as(Kind::of(sys::stderr())) => {
                 sys::stderr().try_clone_to_owned().map(File::from)
             }

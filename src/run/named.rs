@@ -1,4 +1,5 @@
-//! `leaky wait` and `leaky ctl`.
+//! The two commands that use a named bucket without reading any input: `leaky wait` takes one turn,
+//! and `leaky ctl` gives an order or prints the status.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
@@ -14,25 +15,27 @@ use crate::pace::{Cost, Costs, Pacer, Time};
 use crate::report::WaitNotices;
 use crate::sys::{self, Signal, Signals, Threads};
 
-/// After a signal, how long to give the store to strike us from the queue.
+/// After a signal, the longest time to wait for the store to remove this run from its queue.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(50);
 
 pub struct WaitSettings {
     pub name: Location,
     pub pacer: Pacer,
-    /// Each with what the turn costs it.
+    /// Each quota, with the amount of it that the turn uses.
     pub quotas: Vec<(QuotaRule, Cost)>,
     pub timeout: Option<Duration>,
     pub quiet: bool,
 }
 
-/// What `leaky ctl` is asked to do.
+/// The action that `leaky ctl` was asked to perform.
 #[derive(Clone, Copy)]
 pub enum Control {
     Status { json: bool },
     Order(Order),
 }
 
+/// Runs `leaky wait`: blocks until the named bucket grants one turn, or until `--timeout` rules
+/// that out.
 pub fn wait(settings: WaitSettings) -> Result<Exit> {
     let (started, console) = (sys::now(), Console::new(settings.quiet, None));
     let (rules, costs): (Vec<_>, Vec<_>) = settings.quotas.into_iter().unzip();
@@ -48,7 +51,8 @@ pub fn wait(settings: WaitSettings) -> Result<Exit> {
         console,
         started,
     };
-    // A free bucket needs no thread and no signal handling.
+    // The first request is made on this thread, so that a turn that is free at once costs neither a
+    // thread nor the setting up of signal handlers.
     let ask_at = match waiter.ask()? {
         Break(exit) => return Ok(exit),
         Continue(time) => time,
@@ -82,7 +86,8 @@ struct Waiter {
 }
 
 impl Waiter {
-    /// Returns how the command ends, or when to ask again.
+    /// Asks the named bucket for a turn. Returns `Break` with the exit status if the command is
+    /// finished, or `Continue` with the time at which to ask again.
     fn ask(&mut self) -> Result<ControlFlow<Exit, Time>> {
         Ok(match self.session.take_turn(&self.costs, self.started)? {
             WaitStep::Taken => Break(Exit::Success),
@@ -99,6 +104,8 @@ impl Waiter {
         })
     }
 
+    /// Keeps asking for a turn, first at `ask_at`, until there is a result. If the sender of
+    /// `cancelled` is dropped before that, leaves the queue.
     fn wait_in_queue(mut self, mut ask_at: Time, cancelled: &Receiver<()>) -> Result<Exit> {
         sys::sharpen_timers();
         while cancelled.recv_timeout(ask_at.since(sys::now())) == Err(RecvTimeoutError::Timeout) {
@@ -112,6 +119,7 @@ impl Waiter {
     }
 }
 
+/// Runs `leaky ctl` on the named bucket at `location`.
 pub fn control(location: &Location, control: Control) -> Result<Exit> {
     match control {
         Control::Order(order) => drop(named::steer(location, Some(order))?),

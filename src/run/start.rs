@@ -1,4 +1,5 @@
-//! Starts the threads of a run: for stdout, for jobs, or for a dry run.
+//! Starts the threads of a run. Which threads there are depends on whether the run writes to
+//! stdout, starts jobs, or is a dry run.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::Destination;
 use super::dry_run::{DryRun, Printer, WakeUps};
 use super::files::Files;
+use super::settings::Destination;
 use super::supervisor::{Event, Messenger, Parts, Supervisor};
 use crate::bucket::{Bucket, BucketSettings, Inlet, Wakers};
 use crate::console::Console;
@@ -21,7 +22,7 @@ use crate::sys::{self, Poller, Threads};
 use crate::wake::{Clock, Sleeper, VirtualTime};
 use crate::writer::{Outlet, Writer};
 
-/// What a real run and a dry one both have.
+/// The parts that every kind of run has, built but not yet started.
 pub struct Run {
     pub input: InputSettings,
     pub rules: BucketSettings,
@@ -34,7 +35,9 @@ pub struct Run {
     pub supervisor: Supervisor,
 }
 
-/// Where the records go, and what the reader and the writer wait on.
+/// The parts that differ between the kinds of run: the destination of the records, and the objects
+/// on which the `reader` and `writer` threads sleep. The engine is built before the bucket, which
+/// needs the means to wake those threads.
 pub enum Engine {
     Stdout { settings: StreamSettings, reader: Sleeper, writer: Sleeper },
     Jobs { settings: Box<JobSettings>, files: Box<JobFiles>, reader: Sleeper, writer: Poller },
@@ -42,6 +45,8 @@ pub enum Engine {
 }
 
 impl Engine {
+    /// Builds the engine for `destination`. For jobs, this opens the `--done` list and the job log
+    /// through `files`, and lowers `rules.max_memory` to the bucket's share.
     pub fn new(
         destination: Destination,
         is_dry_run: bool,
@@ -61,8 +66,8 @@ impl Engine {
                 let open = |option, path: &Path| files.append_to(option, path);
                 let files =
                     Box::new(JobFiles::open(&settings, framing, rules.max_memory / 2, open)?);
-                // The list of what is done stays in memory. The bucket and the jobs get half of
-                // the rest each.
+                // The `--done` list stays in memory, so it counts against `--max-memory`. The
+                // bucket and the running jobs each get half of the remainder.
                 rules.max_memory = (rules.max_memory.saturating_sub(files.memory()) / 2).max(1);
                 let writer = Poller::new().context("cannot set up the running of jobs")?;
                 Self::Jobs { settings, files, reader, writer }
@@ -70,6 +75,7 @@ impl Engine {
         })
     }
 
+    /// Returns the clock that the bucket reads, and the wakers with which it wakes both threads.
     pub fn clock_and_wakers(&self) -> (Clock, Wakers) {
         match self {
             Self::Stdout { reader, writer, .. } => {
@@ -84,12 +90,12 @@ impl Engine {
 }
 
 impl Run {
-    /// Starts the threads.
+    /// Starts the threads. Returns the supervisor, and the parts that it has to watch.
     pub fn start(self, engine: Engine, max_wait: Option<Duration>) -> Result<(Supervisor, Parts)> {
         let Self { input, rules, inlet, bucket, console, tally, losses, stamper, supervisor } =
             self;
         let (framing, messenger) = (input.framing, supervisor.messenger());
-        // A dry run has no waits to explain.
+        // A dry run does not really wait, so its notices about long waits go to a quiet console.
         let is_dry = matches!(engine, Engine::Dry { .. });
         let wait_notices = || {
             let labels = rules.quotas.iter().map(|rule| rule.label.clone()).collect();
@@ -209,7 +215,8 @@ fn start_writer(
     let started = parts.writer.spawn(move || {
         from_writer.send(Event::WriterEnded, writer.run(&mut *outlet));
         let from_limit = from_writer.clone();
-        // This hands back what a named limit has leased. It may block, so not beside running jobs.
+        // Dropping a named bucket's limit returns its unused leases to the store, which can block.
+        // With jobs, that is done on another thread, because this thread has to keep watching them.
         let release = move || {
             drop(bucket.take_limit());
             from_limit.tell(Event::WriterDropped);
@@ -222,7 +229,8 @@ fn start_writer(
             release();
         }
     });
-    // By now something may have been read, so the run has to be wound up in order.
+    // The reader thread may already have read records. To have them accounted for, the failure goes
+    // through the supervisor, as if the writer had started and then failed.
     if started.is_err() {
         messenger.send(Event::WriterEnded, started.context("cannot start a thread"));
         messenger.tell(Event::WriterDropped);

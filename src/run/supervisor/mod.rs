@@ -1,5 +1,8 @@
-//! The main thread: passes what happens to [`Shutdown`], and does what that says.
-//! Whatever could block is done on another thread, so that a signal is always heard.
+//! The supervisor, which is the main thread's loop while a run lasts.
+//!
+//! It passes signals and messages from the other threads to the [`Shutdown`] state machine, and
+//! performs the actions that the machine returns. Any work that could block is done on another
+//! thread, so that a signal is always handled promptly.
 
 mod phases;
 
@@ -19,10 +22,10 @@ use crate::pace::Time;
 use crate::report::{Losses, Reporter, Tally};
 use crate::sys::{self, MainWaker, Signal, Signals, Threads};
 
-/// An event, and the error that is to be reported with it.
+/// An event for the state machine, with the error to print if the event reports a failure.
 type Message = (Event, Option<anyhow::Error>);
 
-/// How other threads reach the main one.
+/// The handle with which other threads send events to the supervisor.
 #[derive(Clone)]
 pub struct Messenger {
     messages: Sender<Message>,
@@ -30,25 +33,27 @@ pub struct Messenger {
 }
 
 impl Messenger {
-    /// Says that a part has ended with `result`.
+    /// Reports that a part of the run has ended with `result`. `event` builds the event from the
+    /// exit status that `result` implies.
     pub fn send(&self, event: impl FnOnce(Exit) -> Event, result: Result<()>) {
         let error = result.err().filter(|error| !is_interruption(error));
         let event = event(error.as_ref().map_or(Exit::Success, Exit::of));
-        // Nobody listens any more once the run has ended.
+        // Sending fails only after the supervisor has returned, when the event no longer matters.
         let _ = self.messages.send((event, error));
-        // The end of the input can wait until the writer has ended too.
+        // A normal end of the input calls for no action until the writer ends too, so it does not
+        // need to wake the supervisor.
         if event != Event::ReaderEnded(Exit::Success) {
             self.waker.wake();
         }
     }
 
-    /// For an event that cannot be a failure.
+    /// Sends an `event` that has no error to print.
     pub fn tell(&self, event: Event) {
         self.send(|_| event, Ok(()));
     }
 }
 
-/// What the supervisor watches over.
+/// The parts of a run that the supervisor inspects and stops.
 pub struct Parts {
     pub bucket: Arc<Bucket>,
     pub reader: Threads,
@@ -63,7 +68,8 @@ pub struct Supervisor {
     messenger: Messenger,
     messages: Receiver<Message>,
     reporter: Reporter,
-    /// One message is enough when every job fails to write.
+    /// Whether an error of the writer has been printed. Only the first is, because a broken stdout
+    /// makes every job's output fail in the same way.
     has_reported_writer: bool,
 }
 
@@ -78,8 +84,9 @@ impl Supervisor {
         self.messenger.clone()
     }
 
-    /// `drain` is how long the run may go on after a SIGTERM.
-    pub fn oversee(mut self, parts: &Parts, drain: Option<Duration>) -> Exit {
+    /// Supervises the run until it has ended, and returns how the process should exit. `drain` is
+    /// how long the run may continue after a SIGTERM.
+    pub fn supervise(mut self, parts: &Parts, drain: Option<Duration>) -> Exit {
         let mut shutdown = Shutdown::new(drain);
         let mut watches_stdout = true;
         loop {
@@ -102,6 +109,8 @@ impl Supervisor {
         }
     }
 
+    /// Collects the events that have arrived, and prints their errors. SIGUSR1 and Ctrl-Z do not
+    /// end the run, so they are handled here and produce no event.
     fn take_events(&mut self, jobs: Option<&Jobs>) -> Vec<Event> {
         let mut events = Vec::new();
         for signal in self.signals.pending() {

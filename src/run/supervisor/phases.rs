@@ -1,4 +1,7 @@
-//! How a run ends, as a state machine. It is given each event and the time, and says what to do.
+//! The state machine that ends a run in order.
+//!
+//! [`Shutdown::step`] is given each [`Event`] and the time, and returns the [`Action`]s that the
+//! supervisor must perform. It does no I/O and reads no clock, so it is tested on virtual time.
 
 use std::time::Duration;
 
@@ -6,37 +9,42 @@ use crate::exit::Exit;
 use crate::pace::Time;
 use crate::sys::Signal;
 
-/// After stdout closes, how long the run has to end normally. `head` may leave just as it gets our
-/// last record.
-const TIME_TO_END_UNAIDED: Duration = Duration::from_millis(20);
-/// `timeout` signals us and then our process group. That is one request, not two.
-const ECHO: Duration = Duration::from_millis(50);
-/// A thread that is just about to block can miss an interruption, so it is repeated.
+/// After stdout is closed, the run has this long to end normally before that counts as a broken
+/// pipe. A consumer such as `head` may exit just as it receives the last record.
+const CLOSED_STDOUT_GRACE: Duration = Duration::from_millis(20);
+/// Signals that arrive within this time of the first count as one request to stop. The `timeout`
+/// program signals its child and then the whole process group, so leaky gets two.
+const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_millis(50);
+/// The time between interruptions of a thread that has to stop. A thread that is just about to
+/// block can miss an interruption, so one is not enough.
 const BETWEEN_INTERRUPTS: Duration = Duration::from_millis(2);
-/// A writer that takes longer to stop, with nothing in hand, is in a call to a frozen server.
-const TIME_FOR_WRITER: Duration = Duration::from_millis(100);
-/// After a second signal, how long jobs have until SIGKILL, and anything blocked has to get done.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
-/// After a signal, how long a blocked stderr may delay the end.
-const TIME_FOR_LAST_WORDS: Duration = Duration::from_millis(40);
+/// How long to wait for a stopped writer that holds no records. If it takes longer, it is stuck in
+/// a call to an unresponsive named bucket, and no record depends on it.
+const IDLE_WRITER_TIMEOUT: Duration = Duration::from_millis(100);
+/// How long jobs have between SIGTERM and SIGKILL, and how long blocked work may continue after a
+/// second signal.
+const FORCED_STOP_GRACE: Duration = Duration::from_secs(1);
+/// After a signal, the longest that the final messages may wait for a blocked stderr.
+const FINAL_REPORT_TIMEOUT: Duration = Duration::from_millis(40);
 
-/// In the order in which they come.
+/// The phases of a run, in the order in which it passes through them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Running,
-    /// The bucket is stopped, and the reader and the writer are letting go of their records.
+    /// The bucket gives no more turns, and the reader and writer threads are being interrupted
+    /// until they have handed back the records that they hold.
     Stopping {
         since: Time,
     },
-    /// Running jobs may finish.
+    /// The run waits for the running jobs to finish by themselves.
     AwaitingJobs,
-    /// Running jobs have had SIGTERM.
+    /// The running jobs have been sent SIGTERM, and will be sent SIGKILL at `kill_at`.
     EndingJobs {
         kill_at: Time,
     },
-    /// What was not sent goes to the `--dropped` file.
+    /// The unsent records are being written to the `--dropped` file.
     Saving,
-    /// The last messages go to stderr.
+    /// The final messages are being written to stderr.
     Reporting {
         since: Time,
         exit: Exit,
@@ -44,58 +52,60 @@ pub enum Phase {
     Ended(Exit),
 }
 
-/// A part that ends says how: `Success` unless it has failed.
+/// Something that has happened in the run. An event for the end of a part carries that part's exit
+/// status, which is `Success` unless the part failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// A request to stop.
+    /// A signal that asks leaky to stop has arrived.
     Signal(Signal),
     StdoutClosed,
     ReaderEnded(Exit),
-    /// Nothing more will be sent, as all has been or as sending has failed.
+    /// The writer will send no more records, because all have been sent or it had to stop.
     WriterEnded(Exit),
-    /// The writer holds nothing any more: no record, and no part of a named bucket.
+    /// The writer thread has released its records and any lease on a named bucket.
     WriterDropped,
-    /// No job runs, and all results have been dealt with.
+    /// No job is running, and the output of every job has been written or given up.
     JobsEnded,
     Saved(Exit),
     Reported,
-    /// Time has passed.
+    /// Nothing has happened, except that time has passed.
     Tick,
 }
 
-/// What the other threads are doing.
+/// The state of the other threads at the moment of an event.
 #[derive(Clone, Copy, Debug)]
 pub struct Snapshot {
     pub writer_has_records: bool,
-    /// `None` if there is no command.
+    /// The number of running jobs, or `None` if the run has no command.
     pub running_jobs: Option<usize>,
     pub has_failed_jobs: bool,
 }
 
+/// Something that the supervisor must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     StopBucket,
     InterruptReader,
     InterruptWriter,
-    /// The writer has not found out for itself, as it had nothing to write.
+    /// Report that stdout was closed. The writer has not noticed, because it had nothing to write.
     SayStdoutClosed,
     SayWaiting {
         jobs: usize,
         after_ctrl_c: bool,
     },
     TerminateJobs,
-    /// Breaks off the writing of the jobs' output, if that is blocked.
+    /// Interrupt the thread that writes the jobs' output, in case it is blocked.
     InterruptResults,
-    /// Answered by `Saved`.
+    /// Write the unsent records to the `--dropped` file, and then send [`Event::Saved`].
     Save,
     GiveUpSaving,
-    /// Answered by `Reported`.
+    /// Print the final messages, and then send [`Event::Reported`].
     Report(Exit),
 }
 
-/// How each part has ended, if it has.
+/// The parts of the run that have ended so far, with their exit statuses.
 #[derive(Default)]
-struct Ends {
+struct Outcomes {
     reader: Option<Exit>,
     writer: Option<Exit>,
     writer_is_dropped: bool,
@@ -104,71 +114,72 @@ struct Ends {
     reported: bool,
 }
 
-/// `--drain` puts off a SIGTERM, in the hope that the run ends by itself.
+/// The state of `--drain`, which postpones the stop at a SIGTERM so that the run can finish.
 #[derive(Clone, Copy)]
 enum Drain {
-    /// Not asked for, or over.
+    /// `--drain` was not given, or the drain has ended.
     Off,
+    /// No SIGTERM has arrived yet. When one does, the run may continue for this long.
     Allowed(Duration),
-    Begun {
-        since: Time,
-        until: Time,
-    },
+    /// A SIGTERM arrived at `since`, and takes effect at `until`.
+    Begun { since: Time, until: Time },
 }
 
 pub struct Shutdown {
     pub phase: Phase,
-    ends: Ends,
+    outcomes: Outcomes,
     drain: Drain,
-    /// The first signal to stop, and when it came.
+    /// The first signal that stopped the run, and the time at which it arrived.
     signal: Option<(Signal, Time)>,
-    /// After a second signal, when to stop waiting for whatever is blocked.
+    /// The time at which to stop waiting for blocked threads. A second signal sets it.
     give_up_at: Option<Time>,
-    /// Whether running jobs are to be ended, not waited for.
-    is_urgent: bool,
-    /// When a closed stdout ends the run, unless it has ended by then.
-    cut_off_at: Option<Time>,
+    /// Whether running jobs are to be terminated instead of being allowed to finish.
+    must_end_jobs: bool,
+    /// The time at which a closed stdout counts as a broken pipe, unless the run has ended by then.
+    broken_pipe_at: Option<Time>,
 }
 
 impl Shutdown {
     pub fn new(drain: Option<Duration>) -> Self {
         Self {
             phase: Phase::Running,
-            ends: Ends::default(),
+            outcomes: Outcomes::default(),
             drain: drain.map_or(Drain::Off, Drain::Allowed),
             signal: None,
             give_up_at: None,
-            is_urgent: false,
-            cut_off_at: None,
+            must_end_jobs: false,
+            broken_pipe_at: None,
         }
     }
 
-    pub fn step(&mut self, event: Event, seen: Snapshot, now: Time) -> Vec<Action> {
+    /// Processes `event`, which happened at `now`, and advances through as many phases as possible.
+    /// Returns the actions to perform, in order.
+    pub fn step(&mut self, event: Event, snapshot: Snapshot, now: Time) -> Vec<Action> {
         self.note(event, now);
         let mut actions = Vec::new();
-        if self.cut_off_at.take_if(|at| *at <= now).is_some() {
-            if self.ends.writer.is_none() {
-                self.ends.writer = Some(Exit::BrokenPipe);
+        if self.broken_pipe_at.take_if(|at| *at <= now).is_some() {
+            if self.outcomes.writer.is_none() {
+                self.outcomes.writer = Some(Exit::BrokenPipe);
                 actions.push(Action::SayStdoutClosed);
             }
-            self.lose_stdout(now);
+            self.note_broken_pipe(now);
         }
         if self.drain_ends_at().is_some_and(|at| at <= now) {
             self.stop_for(Signal::TERM, now);
         }
-        while let Some(next) = self.next_phase(seen, now, &mut actions) {
+        while let Some(next) = self.next_phase(snapshot, now, &mut actions) {
             self.phase = next;
         }
         actions
     }
 
-    /// When to send `Tick` if nothing else has happened.
+    /// Returns the time at which the supervisor must send [`Event::Tick`] if no other event comes.
     pub fn tick_at(&self, now: Time) -> Option<Time> {
         let for_phase = match self.phase {
-            Phase::Running | Phase::AwaitingJobs => self.cut_off_at,
+            Phase::Running | Phase::AwaitingJobs => self.broken_pipe_at,
             Phase::Stopping { .. } | Phase::EndingJobs { .. } => Some(now + BETWEEN_INTERRUPTS),
             Phase::Saving => self.give_up_at,
-            Phase::Reporting { since, .. } => self.last_words_end(since),
+            Phase::Reporting { since, .. } => self.report_deadline(since),
             Phase::Ended(_) => return None,
         };
         Time::sooner(for_phase, self.drain_ends_at())
@@ -187,83 +198,91 @@ impl Shutdown {
                 (Signal::TERM, Drain::Allowed(longest)) => {
                     self.drain = Drain::Begun { since: now, until: now + longest };
                 }
-                (Signal::TERM, Drain::Begun { since, .. }) if now.since(since) <= ECHO => {}
+                (Signal::TERM, Drain::Begun { since, .. })
+                    if now.since(since) <= DUPLICATE_SIGNAL_WINDOW => {}
                 _ => self.stop_for(signal, now),
             },
-            Event::StdoutClosed => self.cut_off_at = Some(now + TIME_TO_END_UNAIDED),
-            Event::ReaderEnded(exit) => self.ends.reader = Some(exit),
+            Event::StdoutClosed => self.broken_pipe_at = Some(now + CLOSED_STDOUT_GRACE),
+            Event::ReaderEnded(exit) => self.outcomes.reader = Some(exit),
             Event::WriterEnded(exit) => {
-                self.ends.writer = first_failure([self.ends.writer, Some(exit)]);
+                self.outcomes.writer = gravest([self.outcomes.writer, Some(exit)]);
                 if exit == Exit::BrokenPipe {
-                    self.lose_stdout(now);
+                    self.note_broken_pipe(now);
                 }
             }
-            Event::WriterDropped => self.ends.writer_is_dropped = true,
-            Event::JobsEnded => self.ends.jobs = true,
-            Event::Saved(exit) => self.ends.saving = Some(exit),
-            Event::Reported => self.ends.reported = true,
+            Event::WriterDropped => self.outcomes.writer_is_dropped = true,
+            Event::JobsEnded => self.outcomes.jobs = true,
+            Event::Saved(exit) => self.outcomes.saving = Some(exit),
+            Event::Reported => self.outcomes.reported = true,
             Event::Tick => {}
         }
     }
 
+    /// Begins to stop the run because of `signal`, or hurries the stop if this is a second signal.
     fn stop_for(&mut self, signal: Signal, now: Time) {
         self.drain = Drain::Off;
         let (_, first_at) = *self.signal.get_or_insert((signal, now));
-        if now.since(first_at) > ECHO {
-            self.give_up_at.get_or_insert(now + LAST_CHANCE);
+        if now.since(first_at) > DUPLICATE_SIGNAL_WINDOW {
+            self.give_up_at.get_or_insert(now + FORCED_STOP_GRACE);
         }
-        let is_gentle = matches!(signal, Signal::INT | Signal::TERM);
-        self.is_urgent |= self.give_up_at.is_some() || !is_gentle;
+        let lets_jobs_finish = matches!(signal, Signal::INT | Signal::TERM);
+        self.must_end_jobs |= self.give_up_at.is_some() || !lets_jobs_finish;
     }
 
-    fn lose_stdout(&mut self, now: Time) {
-        // There is nowhere to drain to, and an end by SIGTERM says what is left.
+    fn note_broken_pipe(&mut self, now: Time) {
+        // Without stdout the drain cannot continue. The run stops by the postponed SIGTERM, which,
+        // unlike a broken pipe, reports the unsent records.
         if let Drain::Begun { .. } = self.drain {
             self.stop_for(Signal::TERM, now);
         }
-        // The Ctrl-C that lets jobs finish may well have ended the reader of stdout too.
-        self.is_urgent |= self.signal.is_none();
+        // A broken pipe terminates the running jobs, unless a signal came first. Ctrl-C also kills
+        // the consumer of stdout, and must still let the jobs finish.
+        self.must_end_jobs |= self.signal.is_none();
     }
 
-    /// Adds what the present phase calls for to `actions`. Returns the next phase if it is over.
+    /// Adds the actions that the current phase needs to `actions`. Returns the next phase, or
+    /// `None` if the current phase continues.
     fn next_phase(
         &mut self,
-        seen: Snapshot,
+        snapshot: Snapshot,
         now: Time,
         actions: &mut Vec<Action>,
     ) -> Option<Phase> {
-        let is_out_of_patience = self.give_up_at.is_some_and(|at| now >= at);
-        let jobs_have_ended = self.ends.jobs || seen.running_jobs.is_none();
+        let is_time_to_give_up = self.give_up_at.is_some_and(|at| now >= at);
+        let jobs_have_ended = self.outcomes.jobs || snapshot.running_jobs.is_none();
         match self.phase {
-            Phase::Running if self.ends.writer.is_none() && self.signal.is_none() => None,
+            Phase::Running if self.outcomes.writer.is_none() && self.signal.is_none() => None,
             Phase::Running => {
                 actions.push(Action::StopBucket);
                 Some(Phase::Stopping { since: now })
             }
             Phase::Stopping { since } => {
-                let has_let_go = self.ends.writer_is_dropped
-                    || (!seen.writer_has_records && now.since(since) >= TIME_FOR_WRITER);
-                if !is_out_of_patience && (self.ends.reader.is_none() || !has_let_go) {
+                let is_writer_done = self.outcomes.writer_is_dropped
+                    || (!snapshot.writer_has_records && now.since(since) >= IDLE_WRITER_TIMEOUT);
+                if !is_time_to_give_up && (self.outcomes.reader.is_none() || !is_writer_done) {
                     actions.push(Action::InterruptReader);
-                    if !has_let_go {
+                    if !is_writer_done {
                         actions.push(Action::InterruptWriter);
                     }
                     return None;
                 }
-                if let (Some(jobs @ 1..), false) = (seen.running_jobs, self.is_urgent) {
+                if let (Some(jobs @ 1..), false) = (snapshot.running_jobs, self.must_end_jobs) {
                     let after_ctrl_c = matches!(self.signal, Some((Signal::INT, _)));
                     actions.push(Action::SayWaiting { jobs, after_ctrl_c });
                 }
                 Some(Phase::AwaitingJobs)
             }
             Phase::AwaitingJobs if jobs_have_ended => self.save(actions),
-            Phase::AwaitingJobs if !self.is_urgent => None,
+            Phase::AwaitingJobs if !self.must_end_jobs => None,
             Phase::AwaitingJobs => {
                 actions.push(Action::TerminateJobs);
-                Some(Phase::EndingJobs { kill_at: now + LAST_CHANCE })
+                Some(Phase::EndingJobs { kill_at: now + FORCED_STOP_GRACE })
             }
-            Phase::EndingJobs { kill_at } if jobs_have_ended || now >= kill_at + LAST_CHANCE => {
-                // A signal that ended the jobs was not a wish to lose what is left.
+            Phase::EndingJobs { kill_at }
+                if jobs_have_ended || now >= kill_at + FORCED_STOP_GRACE =>
+            {
+                // The second signal was sent to end the jobs, not to discard the unsent records.
+                // Saving therefore has no deadline until yet another signal arrives.
                 self.give_up_at = None;
                 self.save(actions)
             }
@@ -273,18 +292,18 @@ impl Shutdown {
                 }
                 None
             }
-            Phase::Saving if self.ends.saving.is_none() && !is_out_of_patience => None,
+            Phase::Saving if self.outcomes.saving.is_none() && !is_time_to_give_up => None,
             Phase::Saving => {
-                if self.ends.saving.is_none() {
+                if self.outcomes.saving.is_none() {
                     actions.push(Action::GiveUpSaving);
                 }
-                let exit = self.exit(seen);
+                let exit = self.exit(snapshot);
                 actions.push(Action::Report(exit));
                 Some(Phase::Reporting { since: now, exit })
             }
             Phase::Reporting { since, exit } => {
-                let is_late = self.last_words_end(since).is_some_and(|at| now >= at);
-                if !self.ends.reported && !is_late {
+                let is_late = self.report_deadline(since).is_some_and(|at| now >= at);
+                if !self.outcomes.reported && !is_late {
                     return None;
                 }
                 Some(Phase::Ended(self.by_signal().unwrap_or(exit)))
@@ -298,24 +317,25 @@ impl Shutdown {
         Some(Phase::Saving)
     }
 
-    fn last_words_end(&self, reporting_since: Time) -> Option<Time> {
-        self.signal.map(|(_, at)| at.max(reporting_since) + TIME_FOR_LAST_WORDS)
+    /// Returns the time at which to stop waiting for stderr. Only a signal sets such a deadline.
+    fn report_deadline(&self, reporting_since: Time) -> Option<Time> {
+        self.signal.map(|(_, at)| at.max(reporting_since) + FINAL_REPORT_TIMEOUT)
     }
 
     fn by_signal(&self) -> Option<Exit> {
         self.signal.map(|(signal, _)| Exit::By(signal))
     }
 
-    fn exit(&self, seen: Snapshot) -> Exit {
-        let Ends { reader, writer, saving, .. } = self.ends;
-        let jobs = seen.has_failed_jobs.then_some(Exit::JobsFailed);
-        first_failure([self.by_signal(), writer, saving, reader, jobs]).unwrap_or(Exit::Success)
+    fn exit(&self, snapshot: Snapshot) -> Exit {
+        let Outcomes { reader, writer, saving, .. } = self.outcomes;
+        let jobs = snapshot.has_failed_jobs.then_some(Exit::JobsFailed);
+        gravest([self.by_signal(), writer, saving, reader, jobs]).unwrap_or(Exit::Success)
     }
 }
 
 /// Returns the first failure in `ends`. If there is none, a stop by `--max-wait` outranks `Success`.
 /// Returns `None` if no part has ended.
-fn first_failure<const N: usize>(ends: [Option<Exit>; N]) -> Option<Exit> {
+fn gravest<const N: usize>(ends: [Option<Exit>; N]) -> Option<Exit> {
     ends.into_iter().flatten().min_by_key(|exit| match exit {
         Exit::Success => 2,
         Exit::WaitTooLong => 1,

@@ -1,4 +1,4 @@
-//! The phases of a run's end, on virtual time.
+//! Tests of the shutdown state machine, on virtual time.
 
 use std::time::Duration;
 
@@ -19,8 +19,8 @@ const READER_ENDED: Event = Event::ReaderEnded(Exit::Success);
 const WRITER_ENDED: Event = Event::WriterEnded(Exit::Success);
 const SAVED: Event = Event::Saved(Exit::Success);
 
-/// Plays `events` at their milliseconds, with ticks as they are asked for.
-/// Returns when each action was first called for, and the last phase.
+/// Feeds each of `events` to the state machine at its time in milliseconds, with the ticks that the
+/// machine asks for. Returns the time at which each action was first requested, and the last phase.
 fn play(seen: Snapshot, events: &[(u64, Event)]) -> (Vec<(i64, Action)>, Phase) {
     play_on(Shutdown::new(None), seen, events)
 }
