@@ -11,6 +11,7 @@ mod ending;
 mod fields;
 mod guide;
 mod harness;
+mod http;
 mod jobs;
 mod keys;
 #[path = "../support/limiter.rs"]
@@ -22,6 +23,7 @@ mod nginx;
 mod overflow;
 mod pacing;
 mod quotas;
+mod recipes;
 mod records;
 mod replay;
 mod reports;

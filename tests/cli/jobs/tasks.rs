@@ -1,40 +1,20 @@
 //! Everyday tasks, each in one command against a server, stopped by Ctrl-C and resumed.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
 use crate::harness::*;
+use crate::http::{self, Reply};
 
-/// Starts a server that is given each request's target and body, and says the status and the
-/// answer. Returns its URL.
+/// Starts a server that maps each request's target and body to a status and a body. Returns its URL.
 fn serve(answer: impl Fn(&str, &str) -> (u16, String) + Send + Sync + 'static) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let reply = Arc::new(move |mut connection: TcpStream| {
-        let mut reader = BufReader::new(&connection);
-        let lines = reader.by_ref().lines().map(Result::unwrap);
-        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-        let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: "));
-        let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
-        reader.read_exact(&mut body).unwrap();
-        let target = head[0].split(' ').nth(1).unwrap();
-        let (status, text) = answer(target, str::from_utf8(&body).unwrap());
-        let length = text.len();
-        let _ = write!(connection, "HTTP/1.1 {status} \r\nContent-Length: {length}\r\n\r\n{text}");
-    });
-    thread::spawn(move || {
-        for connection in listener.incoming() {
-            let reply = reply.clone();
-            thread::spawn(move || reply(connection.unwrap()));
-        }
-    });
-    url
+    http::serve(move |request| {
+        let (status, body) = answer(&request.target, &request.body);
+        Reply::new(status, body)
+    })
 }
 
 /// Runs until `ok` lists so many records, and then stops by Ctrl-C.
