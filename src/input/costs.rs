@@ -93,8 +93,9 @@ impl CostReader {
             Some(layout) => layout.is_blank(text),
             None => text.trim_ascii().is_empty(),
         };
+        let has_semicolons = self.layout.as_ref().is_some_and(|layout| layout.separator() == b';');
         let costs = self.quotas.iter_mut().map(|(rule, reader)| match reader {
-            Some(reader) if !is_blank => field_cost(rule, reader, text),
+            Some(reader) if !is_blank => field_cost(rule, reader, text, has_semicolons),
             _ => Ok(Cost::ZERO),
         });
         costs.collect()
@@ -110,12 +111,36 @@ impl CostReader {
     }
 }
 
-fn field_cost(rule: &QuotaRule, reader: &mut FieldReader, text: &[u8]) -> Result<Cost, String> {
+/// Reads the cost of the record `text` for one quota.
+///
+/// `has_semicolons` means that the record is from a CSV file separated by semicolons. Spreadsheets
+/// write such files in countries where `1.200` means 1200, so a cost of that form is refused.
+fn field_cost(
+    rule: &QuotaRule,
+    reader: &mut FieldReader,
+    text: &[u8],
+    has_semicolons: bool,
+) -> Result<Cost, String> {
     let value = reader.value(text).map_err(|NoValue(cause)| cause)?;
     let problem = match str::from_utf8(value).ok().and_then(Cost::parse) {
+        Some(_) if has_semicolons && may_have_thousands_point(value) => format!(
+            "is {}, where the point may separate thousands. Write thousands with no separator, \
+             and fractions with more or fewer than three decimals",
+            quoted(value)
+        ),
         Some(cost) if cost <= rule.quota.amount => return Ok(cost),
         Some(_) => format!("is {}, more than all of --quota {}", quoted(value), rule.label),
         None => format!("is {}, and a cost has to be a number of at least 0", quoted(value)),
     };
     Err(format!("its field {} {problem}", quoted(reader.field().to_string().as_bytes())))
+}
+
+/// Returns whether `number` has one to three digits, a point, and exactly three more digits.
+fn may_have_thousands_point(number: &[u8]) -> bool {
+    let Some(point) = number.iter().position(|&byte| byte == b'.') else { return false };
+    let decimals = &number[point + 1..];
+    (1..=3).contains(&point)
+        && number[0] != b'0'
+        && decimals.len() == 3
+        && decimals.iter().all(u8::is_ascii_digit)
 }

@@ -161,6 +161,14 @@ fn a_cost_may_be_a_named_column() {
 }
 
 #[test]
+fn a_cost_whose_point_may_separate_thousands_is_refused() {
+    let arguments = "unlimited --csv --quota 9999/h:n -- echo {id}";
+    let run = leaky(arguments, "id;n\n1;1.200\n2;0.125\n3;1.25\n4;1200\n");
+    run.code(123).stdout("2\n3\n4\n").stderr(contains("'1.200'").and(contains("thousands")));
+    leaky(arguments, "id,n\n1,1.200\n").success().stdout("1\n");
+}
+
+#[test]
 fn a_row_of_quoted_empty_cells_costs_a_quota_nothing() {
     let input = "a,n\n\"\",\"\"\nx,1\n";
     leaky("100/s --csv --quota 9/min:n", input).success().stdout(input);

@@ -28,6 +28,10 @@ impl Layout {
         Self { separator, header, header_filter }
     }
 
+    pub fn separator(&self) -> u8 {
+        self.separator
+    }
+
     /// Returns the header row exactly as it was read, without its line ending.
     pub fn header(&self) -> Option<&[u8]> {
         self.header.as_ref().map(|header| &header.text[..])
