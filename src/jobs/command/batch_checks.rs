@@ -10,13 +10,17 @@ use anyhow::Result;
 
 use super::argument::Argument;
 use super::script::Parameters;
-use super::template::Piece;
+use super::template::{Piece, Syntax};
 use super::{curl, interpreters, shell};
 use crate::exit::Exit;
 use crate::quote::quoted_name;
 
 /// Runs the checks that apply even with `--trusted`. `arguments` are the parsed `words`.
-pub fn refuse_unsuitable_arguments(words: &[OsString], arguments: &[Argument]) -> Result<()> {
+pub fn refuse_unsuitable_arguments(
+    words: &[OsString],
+    arguments: &[Argument],
+    syntax: Syntax,
+) -> Result<()> {
     refuse_repeated_code(words, arguments)?;
     let is_curl = curl::position(words).is_some();
     for (word, argument) in words.iter().zip(arguments) {
@@ -44,7 +48,8 @@ pub fn refuse_unsuitable_arguments(words: &[OsString], arguments: &[Argument]) -
         } else {
             continue;
         };
-        return Err(Exit::Usage.because(problem));
+        let note = if let Syntax::Only(_) = syntax { ". Leave out -I to use {:url}" } else { "" };
+        return Err(Exit::Usage.because(problem + note));
     }
     Ok(())
 }
@@ -104,7 +109,9 @@ pub fn refuse_script_for_one_record(words: &[OsString], arguments: &[Argument]) 
         let parameters = Parameters::of(words[script.index].as_encoded_bytes());
         // A script that reads only a fixed `$0` does not use its records at all.
         let highest = parameters.highest.filter(|&number| number > 0 || passed[0].is_repeated());
-        if !parameters.reads_all && highest.is_some_and(|number| number < passed.len()) {
+        // If the record would become `$0`, the script's author still means `$1` to be the record.
+        let last_of_first_record = (passed.len() - 1).max(1);
+        if !parameters.reads_all && highest.is_some_and(|number| number <= last_of_first_record) {
             return Err(Exit::Usage.because(
                 "--batch gives the script an argument for each record, but the script reads only \
                  the first record.\nRead them all, as in: sh -c '... \"$@\"' _ {}\nIf the script \

@@ -54,7 +54,7 @@ impl CurlValue {
             return Ok(());
         }
         let remedy = match self.syntax {
-            FileSyntax::Leading => "send data with --data-raw",
+            FileSyntax::Leading => "put text before the marker, use --data-raw for data",
             FileSyntax::AfterName => "put name= before the marker",
             FileSyntax::FormField => "use --form-string",
         };

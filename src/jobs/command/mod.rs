@@ -207,7 +207,7 @@ fn check(words: &[OsString], arguments: &[Argument], options: CommandOptions) ->
         checks::refuse_record_as_script(words, arguments, options.syntax)?;
     }
     if options.takes_batches {
-        batch_checks::refuse_unsuitable_arguments(words, arguments)?;
+        batch_checks::refuse_unsuitable_arguments(words, arguments, options.syntax)?;
     }
     if options.takes_batches && !options.trusted {
         batch_checks::refuse_script_for_one_record(words, arguments)?;

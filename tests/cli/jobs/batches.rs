@@ -123,6 +123,7 @@ fn a_url_or_an_assignment_is_never_repeated() {
     ] {
         run(wrong).code(2).stdout("").stderr(contains("'ids={:url}'").and(contains("the input")));
     }
+    run("-I % -- echo ids=%").code(2).stderr(contains("Leave out -I"));
     run("-- echo 'ids={:url}' page={#}").success().stdout("ids=a,b page=1\n");
     leaky("9/s -n 2 -- echo {}", "s3://x/a\nid=b\n").success().stdout("s3://x/a id=b\n");
 }
@@ -140,7 +141,9 @@ fn two_lists_in_one_argument_must_be_separated() {
 #[test]
 fn a_script_must_be_able_to_read_its_whole_batch() {
     let run = |options: &str| leaky(&format!("9/s -n 2 {options}"), "a\nb\n");
-    for wrong in ["'echo $1' _", "'echo ${1}' _ x/{}", "'echo $0'", "'echo $1/$2' _ dir {}"] {
+    for wrong in
+        ["'echo $1' _", "'echo $1'", "'echo ${1}' _ x/{}", "'echo $0'", "'echo $1/$2' _ dir {}"]
+    {
         run(&format!("-- sh -c {wrong}")).code(2).stdout("").stderr(contains(r#""$@"' _ {}"#));
         run(&format!("--trusted -- sh -c {wrong}")).success();
     }
