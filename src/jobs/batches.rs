@@ -1,4 +1,7 @@
-//! `--batch`: groups records into jobs, before they go into the bucket.
+//! `--batch`: groups records into batches before they enter the bucket. Each batch is one job.
+//!
+//! One batch at a time is *open*, and collects records. It closes when it has the requested number
+//! of records, when the next record does not fit, or at its deadline.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,38 +11,49 @@ use super::command::{ArgumentSpace, Command};
 use crate::input::{Measure, Member, QuotaRule, Segment};
 use crate::pace::{Cost, Demand, Pacer, Schedule, Time};
 
-/// How long a batch waits to fill, unless the rate would not let its job start by then.
+/// The minimum time that a batch which is not full stays open. It stays open longer if the rate
+/// would not let its job start yet.
 const TIME_TO_FILL: Duration = Duration::from_secs(1);
 
+/// Collects records into batches.
 pub struct Batcher {
     command: Arc<Command>,
-    most_records: usize,
-    most_space: ArgumentSpace,
-    most_memory: u64,
+    max_records: usize,
+    /// The space on the command line that the records of one batch may take.
+    max_space: ArgumentSpace,
+    /// The memory, in bytes, that one batch may take.
+    max_memory: u64,
     quotas: Vec<QuotaRule>,
-    /// The turns of the batches so far, as far as the rate alone tells.
+    /// A private copy of the rate limit. With `schedule`, it estimates when the next batch could
+    /// start. The estimate ignores quotas, pauses and `-j`.
     pacer: Pacer,
     schedule: Schedule,
     open: Option<OpenBatch>,
+    /// A reusable buffer for measuring a record's arguments.
     scratch: Vec<u8>,
 }
 
+/// The batch that is currently collecting records.
 struct OpenBatch {
+    /// The batch's first record. The finished job inherits its metadata.
     first: Segment,
+    /// The bytes of all records so far, including their endings.
     bytes: Vec<u8>,
     members: Vec<Member>,
     space: ArgumentSpace,
+    /// The total cost of the records so far, with one entry for each quota.
     costs: Vec<Cost>,
+    /// When the batch closes even if it is not full.
     deadline: Time,
 }
 
 impl Batcher {
-    pub fn new(settings: &JobSettings, most_memory: u64) -> Self {
+    pub fn new(settings: &JobSettings, max_memory: u64) -> Self {
         Self {
             command: settings.command.clone(),
-            most_records: settings.batch,
-            most_space: settings.command.space_for_records(),
-            most_memory,
+            max_records: settings.batch,
+            max_space: settings.command.space_for_records(),
+            max_memory,
             quotas: settings.quotas.clone(),
             pacer: settings.pacer,
             schedule: Schedule::UNUSED,
@@ -48,11 +62,13 @@ impl Batcher {
         }
     }
 
+    /// Returns when the caller must close the open batch, or `None` if no batch is open.
     pub fn deadline(&self) -> Option<Time> {
         self.open.as_ref().map(|open| open.deadline)
     }
 
-    /// Adds the batches that this closes to `jobs`. A record that cannot be run goes there alone.
+    /// Adds the record in `segment` to the open batch, and appends any batch that closes to `jobs`.
+    /// A record that cannot be an argument is appended as a job of its own, which will fail.
     pub fn add(&mut self, mut segment: Segment, now: Time, jobs: &mut Vec<Segment>) {
         let record = segment.as_record();
         let space = match self.command.space_of(record, &mut self.scratch) {
@@ -76,7 +92,8 @@ impl Batcher {
                 .deadline(self.schedule, Demand::single(1, now), now)
                 .max(now + TIME_TO_FILL),
         });
-        // The last record of a file may lack its ending.
+        // The previous record may have been the last of its file and lack a line ending. Add that
+        // ending, so that the two records stay separate.
         open.bytes.extend(segment.framing.missing_ending(open.bytes.last().copied()));
         let range = open.bytes.len()..open.bytes.len() + segment.bytes().len();
         open.bytes.extend_from_slice(segment.bytes());
@@ -86,14 +103,17 @@ impl Batcher {
         for (sum, &cost) in open.costs.iter_mut().zip(segment.costs()) {
             *sum = *sum + cost;
         }
-        if open.members.len() == self.most_records {
+        if open.members.len() == self.max_records {
             self.close(now, jobs);
         }
     }
 
+    /// Closes the open batch, if there is one, and appends it to `jobs`.
     pub fn close(&mut self, now: Time, jobs: &mut Vec<Segment>) {
         if let Some(OpenBatch { mut first, bytes, members, costs, .. }) = self.open.take() {
-            // Full batches may come faster than the rate, and be dropped: those build up no debt.
+            // Charge the estimate only for a batch that could start now. Full batches can arrive
+            // faster than the rate and be dropped, and charging those would move the next deadline
+            // ever further into the future.
             if self.pacer.is_due(self.schedule, 1, now, now) {
                 self.pacer.charge(&mut self.schedule, 1, now, now);
             }
@@ -103,8 +123,9 @@ impl Batcher {
         }
     }
 
-    /// A batch that cost more than a whole quota could never start, and the rows of one have to
-    /// share a header.
+    /// Returns whether `record`, which takes `space` on the command line, can join the open batch.
+    /// The batch must stay within the limits on arguments and memory, and within each quota's whole
+    /// amount, or it could never start. All of its CSV rows must have the same header.
     fn fits(&self, record: &Segment, space: ArgumentSpace) -> bool {
         let Some(open) = &self.open else { return true };
         let lacks_ending = record.framing.missing_ending(open.bytes.last().copied()).is_some();
@@ -114,9 +135,9 @@ impl Batcher {
             Measure::Bytes => Cost::whole(bytes as u64) <= rule.quota.amount,
             Measure::Field(_) => open.costs[index] + record.costs()[index] <= rule.quota.amount,
         };
-        open.space.all + space.all <= self.most_space.all
-            && open.space.lists + space.lists <= self.most_space.lists
-            && (bytes + size_of_val(&*open.members)) as u64 <= self.most_memory
+        open.space.all + space.all <= self.max_space.all
+            && open.space.lists + space.lists <= self.max_space.lists
+            && (bytes + size_of_val(&*open.members)) as u64 <= self.max_memory
             && self.quotas.iter().enumerate().all(is_affordable)
             && open.first.layout().map(Arc::as_ptr) == record.layout().map(Arc::as_ptr)
     }

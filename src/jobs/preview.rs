@@ -1,4 +1,4 @@
-//! For `--dry-run`: which jobs would run, as lines for a shell.
+//! `--dry-run` with a command: prints each job as a line of shell code instead of running it.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -14,13 +14,16 @@ use crate::console::Console;
 use crate::input::{Framing, Segment};
 use crate::quote::{printf_command, quoted_name, shell_command};
 
+/// Formats jobs as lines that a POSIX shell would run with the same arguments and input.
 pub struct ShellLines {
     command: Arc<Command>,
+    /// Whether `--stdin` is given. Each line then pipes the record into the command.
     stdin: bool,
 }
 
 impl ShellLines {
-    /// Reads the `--done` list, if there is one yet, and changes no file.
+    /// Returns the formatter, and the job list that selects the records to run. The `--done` file
+    /// is read if it exists, but is neither created nor changed. `memory` is in bytes.
     pub fn open(
         settings: &JobSettings,
         framing: Framing,
@@ -43,7 +46,8 @@ impl ShellLines {
         Ok((Self { command: settings.command.clone(), stdin: settings.stdin }, list))
     }
 
-    /// A line in the place of `record`. The error says why its job would fail without a start.
+    /// Returns a segment that holds the shell line for the job of `record`. If the job would fail
+    /// before starting, returns a message that gives the reason.
     pub fn line_for(&self, record: Segment) -> Result<Segment, String> {
         let job = Job(record);
         let filled = self.command.fill(&job.0);

@@ -9,15 +9,18 @@ use super::local_files::CurlValue;
 use super::template::{Encoding, Marker, Piece};
 use crate::input::Record;
 
-/// More than any system allows, so that there is no use in copying a longer value.
+/// The longest value, in bytes, that is copied into an argument. No system accepts an argument this
+/// long, so a longer value fails at once, without being encoded and copied.
 const LONGEST_VALUE: usize = 2 << 20;
 
+/// A parsed word of the command. The guards are off until `Command::new` enables them.
 #[derive(Debug)]
 pub struct Argument {
     pub pieces: Vec<Piece>,
-    /// The program that would run this word as code, if records are to be checked for that.
+    /// The name of the program that runs this argument as code, if there is one and `--trusted` is
+    /// off. Values in the argument may then contain only harmless characters.
     pub code_for: Option<&'static str>,
-    /// Whether a record that starts this word must not look like an option.
+    /// Whether a value at the start of this argument is rejected if it looks like an option.
     pub guards_options: bool,
     /// Set if this argument holds the value of a curl option that a record must not turn into the
     /// name of a local file.
@@ -37,8 +40,9 @@ impl Argument {
         self.markers().next().is_some()
     }
 
-    /// Whether a batch has it once for each record. If not, each marker in it becomes a list,
-    /// but for `{#}`: as in `-o page{#}`, that is the number of the first record.
+    /// Returns whether a batch repeats this argument for each record, which it does if the argument
+    /// has a marker without `:url` or `:json`. `{#}` does not count: in `-o page{#}`, it is the
+    /// number of the batch's first record.
     pub fn is_repeated(&self) -> bool {
         self.markers().any(|marker| !marker.becomes_list() && !marker.is_number())
     }
@@ -54,16 +58,20 @@ impl Argument {
         self.pieces.iter().filter_map(Piece::text).map(<[u8]>::len).sum()
     }
 
-    /// Adds one argument, and its NUL, to `line`.
+    /// Appends this argument to `line` with a terminating NUL. The values of several `records` are
+    /// joined with commas. Returns an error message if a value is missing or a guard rejects it.
     pub fn fill<'a>(
         &self,
         records: impl Iterator<Item = Record<'a>> + Clone,
         line: &mut Vec<u8>,
     ) -> Result<(), String> {
         let begin = line.len();
-        // The length of the value that the word starts with, if it does.
-        let mut leading = 0;
-        let mut doubtful = Vec::new();
+        // The length of the marker's value at the start of the argument, or 0 if fixed text comes
+        // first.
+        let mut leading_value_length = 0;
+        // The positions of `:url` values that are empty or start with a dot. Whether such a value
+        // changes the URL's path depends on the text after it, so it is checked at the end.
+        let mut path_candidates = Vec::new();
         for piece in &self.pieces {
             let marker = match piece {
                 Piece::Marker(marker) => marker,
@@ -80,37 +88,38 @@ impl Argument {
                 }
                 let start = line.len() - begin;
                 self.append_value(marker, record, line)?;
-                let word = &line[begin..];
+                let filled = &line[begin..];
                 if start == 0 {
-                    leading = word.len();
+                    leading_value_length = filled.len();
                 }
-                if marker.encoding == Encoding::Url && matches!(word[start..], [] | [b'.', ..]) {
-                    doubtful.push(start..word.len());
+                if marker.encoding == Encoding::Url && matches!(filled[start..], [] | [b'.', ..]) {
+                    path_candidates.push(start..filled.len());
                 }
             }
         }
-        let word = &line[begin..];
-        for value in doubtful {
-            guards::check_path_segment(word, value)?;
+        let filled = &line[begin..];
+        for value in path_candidates {
+            guards::check_path_segment(filled, value)?;
         }
         if self.guards_options {
-            guards::check_not_option(&word[..leading], word)?;
+            guards::check_not_option(&filled[..leading_value_length], filled)?;
         }
         if let Some(value) = self.curl_value {
-            value.check(word)?;
+            value.check(filled)?;
         }
-        if word.contains(&0) {
+        if filled.contains(&0) {
             return Err("it has a NUL byte, which an argument cannot hold".into());
         }
         line.push(0);
         Ok(())
     }
 
+    /// Appends the encoded value of `marker` for `record` to `output`.
     fn append_value(
         &self,
         marker: &Marker,
         record: Record,
-        word: &mut Vec<u8>,
+        output: &mut Vec<u8>,
     ) -> Result<(), String> {
         let value = marker.value(record)?;
         if value.len() > LONGEST_VALUE {
@@ -118,15 +127,18 @@ impl Argument {
         }
         let encoded = marker.encoding.encode(&value)?;
         if let Some(program) = self.code_for {
-            // A URL's encoding leaves nothing special. JSON's does, such as `$` for Perl.
+            // Percent-encoding removes every special character, so the encoded value is what
+            // matters. A JSON string may still contain code, such as `$x` for Perl, and its own
+            // quotes are harmless, so the original value is checked.
             let exposed = if marker.encoding == Encoding::Url { &encoded } else { &value };
             guards::check_not_code(exposed, program)?;
         }
-        word.extend_from_slice(&encoded);
+        output.extend_from_slice(&encoded);
         Ok(())
     }
 }
 
+/// Returns the error message for a `value` that exceeds the system's limit on an argument.
 pub fn too_long(value: &[u8]) -> String {
     format!("at {} bytes, it is too long for an argument; --stdin takes any size", value.len())
 }

@@ -16,12 +16,12 @@ use crate::exit::Exit;
 use crate::quote::quoted_name;
 
 /// Runs the checks that apply even with `--trusted`. `arguments` are the parsed `words`.
-pub fn refuse_unsuitable_arguments(
+pub fn reject_unsuitable_arguments(
     words: &[OsString],
     arguments: &[Argument],
     syntax: Syntax,
 ) -> Result<()> {
-    refuse_repeated_code(words, arguments)?;
+    reject_repeated_code(words, arguments)?;
     let is_curl = curl::position(words).is_some();
     for (word, argument) in words.iter().zip(arguments) {
         let word = quoted_name(word);
@@ -56,7 +56,7 @@ pub fn refuse_unsuitable_arguments(
 
 /// Rejects a repeated script or program name. Only its first copy would run. `ssh` is exempt,
 /// because it joins all of its arguments into one command.
-fn refuse_repeated_code(words: &[OsString], arguments: &[Argument]) -> Result<()> {
+fn reject_repeated_code(words: &[OsString], arguments: &[Argument]) -> Result<()> {
     let inline = interpreters::inline_code(words).into_iter().filter(|&(_, name)| name != "ssh");
     let scripts = shell::scripts(words).map(|script| script.index);
     let mut code = scripts.chain(inline.map(|(index, _)| index));
@@ -99,7 +99,7 @@ fn has_adjacent_lists(argument: &Argument) -> bool {
 
 /// Rejects a shell script that gets an argument for each record, but reads no further than the
 /// arguments of a batch of one record, as in `sh -c 'wc "$1"' _ {}`.
-pub fn refuse_script_for_one_record(words: &[OsString], arguments: &[Argument]) -> Result<()> {
+pub fn reject_script_for_one_record(words: &[OsString], arguments: &[Argument]) -> Result<()> {
     for script in shell::scripts(words).filter(|script| script.is_posix) {
         // `passed[N]` is the script's `$N` when the batch has one record.
         let passed = arguments.get(script.index + 1..).unwrap_or_default();

@@ -14,10 +14,12 @@ use crate::exit::Exit;
 use crate::input::Field;
 use crate::quote::{escaped, quoted_name, shell_command};
 
-pub fn refuse_field_lookalike(command: &[OsString], syntax: Syntax) -> Result<()> {
+/// Rejects braces that were probably meant as a marker for a field but are not one, such as
+/// `{city}` in a URL without `--csv`. Call this only if `words` contain no real marker.
+pub fn reject_field_lookalike(words: &[OsString], syntax: Syntax) -> Result<()> {
     let Syntax::Braces(FieldSyntax { json, .. }) = syntax else { return Ok(()) };
     let mut lookalikes =
-        command.iter().filter_map(|word| template::field_lookalike(word.as_bytes(), json));
+        words.iter().filter_map(|word| template::field_lookalike(word.as_bytes(), json));
     let Some(inside) = lookalikes.next().map(escaped) else { return Ok(()) };
     let cause = match inside.bytes().next() {
         Some(b'0'..=b'9') => "is a column only with --csv, or with a separator as in `-F ,`".into(),
@@ -30,8 +32,9 @@ pub fn refuse_field_lookalike(command: &[OsString], syntax: Syntax) -> Result<()
         .because(format!("{{{inside}}} {cause}. To keep such braces as text, add `-I {{}}`")))
 }
 
-/// Catches `-- 'echo {}'`, which is how GNU parallel is called.
-pub fn refuse_quoted_command(name: &OsStr, word: &Argument) -> Result<()> {
+/// Rejects a whole command given as one quoted word, as in `-- 'echo {}'`. GNU parallel accepts
+/// that form because it runs a shell, but leaky does not.
+pub fn reject_quoted_command(name: &OsStr, word: &Argument) -> Result<()> {
     let has_blank = |piece: &Piece| matches!(piece, Piece::Text(text) if text.contains(&b' '));
     if word.has_marker() && word.pieces.iter().any(has_blank) {
         let (name, hint) = (quoted_name(name), program::QUOTES_HINT);
@@ -42,7 +45,7 @@ pub fn refuse_quoted_command(name: &OsStr, word: &Argument) -> Result<()> {
 
 /// Rejects a marker in a shell's script or in the program's name, where a record would be run as
 /// code. `arguments` are the parsed `words`.
-pub fn refuse_record_as_script(
+pub fn reject_record_as_script(
     words: &[OsString],
     arguments: &[Argument],
     syntax: Syntax,
@@ -66,7 +69,7 @@ pub fn refuse_record_as_script(
 
 /// Rejects a shell command like `sh -c 'echo "$1"' {}`. The word after the script becomes `$0`, so
 /// a script that reads only from `$1` on would never see that record.
-pub fn refuse_record_as_dollar_zero(words: &[OsString], arguments: &[Argument]) -> Result<()> {
+pub fn reject_record_as_dollar_zero(words: &[OsString], arguments: &[Argument]) -> Result<()> {
     for script in shell::scripts(words).filter(|script| script.is_posix) {
         let zero = script.index + 1;
         if !arguments.get(zero).is_some_and(|it| it.markers().any(|marker| !marker.is_number())) {
@@ -88,7 +91,7 @@ pub fn refuse_record_as_dollar_zero(words: &[OsString], arguments: &[Argument]) 
 
 /// Rejects a curl without `-f`, which exits 0 on an HTTP error. `option` is the option of leaky's
 /// that relies on the exit status.
-pub fn refuse_curl_that_never_fails(words: &[OsString], option: &str) -> Result<()> {
+pub fn reject_curl_that_never_fails(words: &[OsString], option: &str) -> Result<()> {
     if curl::lacks_fail_option(words) {
         return Err(Exit::Usage.because(format!(
             "without -f, curl exits 0 on an error page, so {option} would count a 404 or a 429 as \

@@ -1,10 +1,12 @@
-//! Keeps a record from being taken as code or as an option. `--trusted` turns these checks off.
+//! Guards that fail a job whose record would be taken as code, as an option, or as a step in a
+//! URL's path. Each returns an error message for the user. `--trusted` turns off the first two.
 
 use std::ops::Range;
 
 use crate::quote::{is_harmless, quoted};
 
-/// Checks a value that lands in code for `program`. The error is why it may not.
+/// Rejects a `value` with any special character, because it becomes part of code that `program`
+/// runs.
 pub fn check_not_code(value: &[u8], program: &str) -> Result<(), String> {
     match String::from_utf8_lossy(value).chars().find(|&c| !is_harmless(c)) {
         None => Ok(()),
@@ -15,13 +17,14 @@ pub fn check_not_code(value: &[u8], program: &str) -> Result<(), String> {
     }
 }
 
-/// Checks the value with which `argument` starts. The error is why it may not.
+/// Rejects a `value` that makes `argument` look like an option. `value` is the start of `argument`.
 pub fn check_not_option(value: &[u8], argument: &[u8]) -> Result<(), String> {
-    // A lone dash makes an option of whatever follows it.
+    // A value of `-` is harmless alone, but forms an option together with any text that follows.
     let start = if value == b"-" { argument } else { value };
     let is_option = match start {
         [b'-'] | [b'-', b' ', ..] => false,
-        // Numbers, such as `-5e3` and `-33.9,151.2`. But `-4o` is two options to curl.
+        // Allow negative numbers such as `-5e3`, and lists of them such as `-33.9,151.2`. Reject
+        // other text with letters: curl reads `-4o` as two options.
         [b'-', b'0'..=b'9' | b'.', rest @ ..] => {
             let is_number = str::from_utf8(start).is_ok_and(|text| text.parse::<f64>().is_ok());
             !is_number && rest.iter().any(u8::is_ascii_alphabetic)
@@ -35,9 +38,11 @@ pub fn check_not_option(value: &[u8], argument: &[u8]) -> Result<(), String> {
     }
 }
 
-/// Checks the `:url` value at `value` in a finished `argument`. Encoding leaves dots as they are,
-/// and curl turns `/projects/9/items/..` into `/projects/9/`, also for a DELETE. An empty value
-/// there would mean all the items.
+/// Rejects a `:url` value that makes a segment of a URL's path empty, `.` or `..`. `value` is the
+/// position of the value in the filled-in `argument`.
+///
+/// Percent-encoding leaves dots unchanged, and curl shortens `/projects/9/items/..` to
+/// `/projects/9/`, even for a DELETE. An empty segment would address all items instead of one.
 pub fn check_path_segment(argument: &[u8], value: Range<usize>) -> Result<(), String> {
     let path = argument.split(|byte| b"?#".contains(byte)).next().unwrap_or_default();
     if value.end > path.len() || !path.contains(&b'/') {

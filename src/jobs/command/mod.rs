@@ -1,4 +1,15 @@
-//! The command line of a job: parsed and checked once, then filled in for each record.
+//! The command that jobs run. It is parsed and checked once, and then filled in for each job.
+//!
+//! - A *word* is one argument of the command as the user typed it. Parsed, it is an `Argument`.
+//! - A *marker* is a placeholder in a word, such as `{}` or `{city:url}`, that is replaced by a
+//!   value from the record (`template.rs`).
+//! - A *check* looks at the command alone, and rejects it as bad usage before any job starts
+//!   (`checks.rs`, `batch_checks.rs`).
+//! - A *guard* looks at a filled-in argument, and fails that one job if the record would act as
+//!   something other than data (`guards.rs`, `local_files.rs`).
+//!
+//! To choose the checks and guards, `wrappers.rs`, `shell.rs`, `script.rs`, `interpreters.rs` and
+//! `curl.rs` recognise well-known programs and their options.
 
 mod argument;
 mod batch_checks;
@@ -32,48 +43,56 @@ pub use self::template::{FieldSyntax, Syntax};
 use crate::input::{Field, Record, Segment};
 use crate::sys;
 
-/// What an argument takes beside its bytes: a NUL and a pointer.
+/// The bytes that the system counts for each argument in addition to its text: a terminating NUL
+/// and a pointer in `argv`.
 const PER_ARGUMENT: usize = 1 + size_of::<usize>();
 
-/// How the words of a command are to be read.
+/// The options of leaky that affect how a command is parsed and checked.
 #[derive(Clone, Copy)]
 pub struct CommandOptions<'a> {
     pub syntax: Syntax<'a>,
-    /// Whether the record becomes the last argument if there is no marker.
+    /// Whether the record is appended as the last argument of a command that has no marker.
     pub appends_record: bool,
-    /// Whether records may be code or options.
+    /// `--trusted`: turns off the guards, and the checks on shell scripts.
     pub trusted: bool,
+    /// Whether `--batch` is above 1, so that a job can have several records.
     pub takes_batches: bool,
     /// The name of an option, such as `--done`, that acts on whether a job has succeeded.
     pub relies_on_exit_status: Option<&'static str>,
-    /// `--tag`, and its template if it has one.
+    /// `None` without `--tag`, and `Some(None)` for `--tag` without a template.
     pub tag: Option<Option<&'a OsStr>>,
 }
 
+/// A parsed and checked command, from which the command line of each job is built.
 #[derive(Debug)]
 pub struct Command {
+    /// The program's name as the user typed it, for messages.
     name: OsString,
-    /// `None` if each record names its own, which takes `--trusted`.
+    /// The path of the program. It is `None` if the program's name contains a marker, which needs
+    /// `--trusted`; the program is then looked up for each job.
     program: Option<CString>,
     arguments: Vec<Argument>,
     tag: Option<Tag>,
 }
 
-/// What the system counts of a command line.
+/// Sizes, in bytes, that count toward the system's two limits on a command line.
 #[derive(Clone, Copy, Default)]
 pub struct ArgumentSpace {
+    /// The size of all arguments together.
     pub all: usize,
-    /// In the arguments that hold a list.
+    /// The size of the comma-separated lists alone. A list is within one argument, so it counts
+    /// toward the limit on the length of a single argument.
     pub lists: usize,
 }
 
-/// A command with its markers filled in.
+/// The command of one job, with its markers replaced by values.
 pub struct CommandLine<'a> {
     pub program: Cow<'a, CStr>,
-    /// Each ends in NUL. The first is the program's name.
+    /// All arguments, each terminated by a NUL byte. The first argument is the program's name.
     pub arguments: Vec<u8>,
-    /// What each line of its stdout starts with, and each of its stderr.
+    /// The text of `--tag` to put before each line of the job's stdout.
     pub stdout_tag: Option<Arc<[u8]>>,
+    /// The same tag for stderr. It differs if only one of the two streams is a terminal.
     pub stderr_tag: Option<Arc<[u8]>>,
 }
 
@@ -84,7 +103,7 @@ impl Command {
         let parse = |word: &OsString| Argument::new(options.syntax.parse(word.as_bytes()));
         let mut words = words.to_vec();
         if !words.iter().any(|word| parse(word).has_marker()) {
-            checks::refuse_field_lookalike(&words, options.syntax)?;
+            checks::reject_field_lookalike(&words, options.syntax)?;
             if options.appends_record {
                 words.push(OsStr::from_bytes(options.syntax.record_marker()).into());
             }
@@ -100,7 +119,7 @@ impl Command {
         Ok(Self { name, program, arguments, tag })
     }
 
-    /// The fields that its markers stand for.
+    /// Returns the fields of a record that the markers in the command and the tag refer to.
     pub fn fields(&self) -> impl Iterator<Item = Field> {
         self.markers().filter_map(Marker::field)
     }
@@ -109,12 +128,14 @@ impl Command {
         self.tag.is_some()
     }
 
-    /// Whether it has `{#}`, which makes different jobs of equal records.
+    /// Returns whether the command or the tag contains `{#}`. If so, two equal records are
+    /// different jobs, and `--done` has to tell them apart.
     pub fn uses_number(&self) -> bool {
         self.markers().any(Marker::is_number)
     }
 
-    /// Whether a blank at either end of `record` gets into an argument.
+    /// Returns whether `record` starts or ends with whitespace that a marker passes on to the job.
+    /// Such whitespace is usually a mistake in the input, so the caller prints a notice.
     pub fn keeps_blank(&self, record: Record) -> bool {
         let has_blank = |text: &[u8]| text.trim_ascii().len() < text.len();
         record.framing.is_text()
@@ -127,19 +148,20 @@ impl Command {
         self.arguments.iter().flat_map(Argument::markers).chain(in_tag)
     }
 
-    /// The command line of a job. The error is why it, unlike others, cannot be run.
+    /// Returns the command line for `job`. An error is the reason why this job cannot run; other
+    /// jobs are not affected.
     pub fn fill(&self, job: &Segment) -> Result<CommandLine<'_>, String> {
         if let Some(fault) = job.fault() {
             return Err(fault.into());
         }
         let mut arguments = Vec::new();
-        for word in &self.arguments {
-            if word.is_repeated() {
+        for argument in &self.arguments {
+            if argument.is_repeated() {
                 for record in job.members() {
-                    word.fill(iter::once(record), &mut arguments)?;
+                    argument.fill(iter::once(record), &mut arguments)?;
                 }
             } else {
-                word.fill(job.members(), &mut arguments)?;
+                argument.fill(job.members(), &mut arguments)?;
             }
         }
         let program = match &self.program {
@@ -157,9 +179,11 @@ impl Command {
         Ok(line)
     }
 
-    /// What the records of one job may take.
+    /// Returns the space that is left for a batch's records, which is the system's limits minus the
+    /// fixed text of the command.
     pub fn space_for_records(&self) -> ArgumentSpace {
-        let text = self.arguments.iter().map(|word| word.text_length() + PER_ARGUMENT).sum();
+        let text =
+            self.arguments.iter().map(|argument| argument.text_length() + PER_ARGUMENT).sum();
         let longest = self.arguments.iter().map(Argument::text_length).max().unwrap_or(0);
         ArgumentSpace {
             all: sys::argument_space().saturating_sub(text),
@@ -167,19 +191,21 @@ impl Command {
         }
     }
 
-    /// What `record` would add to a batch. The error is why it cannot be run.
+    /// Returns the space that `record` would take in a batch, or the reason why it cannot be an
+    /// argument. `scratch` is a buffer that is reused between calls.
     pub fn space_of(&self, record: Record, scratch: &mut Vec<u8>) -> Result<ArgumentSpace, String> {
         let mut space = ArgumentSpace::default();
-        for word in self.arguments.iter().filter(|word| word.has_marker()) {
+        for argument in self.arguments.iter().filter(|argument| argument.has_marker()) {
             scratch.clear();
-            word.fill(iter::once(record), scratch)?;
+            argument.fill(iter::once(record), scratch)?;
             let length = scratch.len() - 1;
             if length > sys::LONGEST_ARGUMENT {
                 return Err(too_long(record.text));
-            } else if word.is_repeated() {
+            } else if argument.is_repeated() {
                 space.all += length + PER_ARGUMENT;
             } else {
-                let with_commas = length - word.text_length() + word.markers().count();
+                // The fixed text appears once per batch. Each value adds itself and a comma.
+                let with_commas = length - argument.text_length() + argument.markers().count();
                 space.all += with_commas;
                 space.lists += with_commas;
             }
@@ -187,7 +213,8 @@ impl Command {
         Ok(space)
     }
 
-    /// Explains a failure to start: by a fault of this record, or by an error that ends the run.
+    /// Interprets the `error` from starting a job. Returns `Ok` with a message if `record` is the
+    /// cause, so that only this job fails. Returns `Err` if no job could start, which ends the run.
     pub fn cannot_start(&self, record: &Segment, error: io::Error) -> Result<String> {
         if error.kind() == io::ErrorKind::ArgumentListTooLong {
             Ok(too_long(record.text()))
@@ -202,21 +229,21 @@ impl Command {
 /// Rejects a command that would run a record as code, or that would count a record as done
 /// without having processed it. `arguments` are the parsed `words`.
 fn check(words: &[OsString], arguments: &[Argument], options: CommandOptions) -> Result<()> {
-    checks::refuse_quoted_command(&words[0], &arguments[0])?;
+    checks::reject_quoted_command(&words[0], &arguments[0])?;
     if !options.trusted {
-        checks::refuse_record_as_script(words, arguments, options.syntax)?;
+        checks::reject_record_as_script(words, arguments, options.syntax)?;
     }
     if options.takes_batches {
-        batch_checks::refuse_unsuitable_arguments(words, arguments, options.syntax)?;
+        batch_checks::reject_unsuitable_arguments(words, arguments, options.syntax)?;
     }
     if options.takes_batches && !options.trusted {
-        batch_checks::refuse_script_for_one_record(words, arguments)?;
+        batch_checks::reject_script_for_one_record(words, arguments)?;
     }
     if !options.trusted {
-        checks::refuse_record_as_dollar_zero(words, arguments)?;
+        checks::reject_record_as_dollar_zero(words, arguments)?;
     }
     if let Some(option) = options.relies_on_exit_status {
-        checks::refuse_curl_that_never_fails(words, option)?;
+        checks::reject_curl_that_never_fails(words, option)?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Finds the file that a command names, and explains why it cannot be run.
+//! Finds the executable file for a command, and builds the errors for a program that cannot run.
 
 use std::env;
 use std::ffi::{CString, OsStr};
@@ -12,10 +12,12 @@ use crate::exit::Exit;
 use crate::quote::quoted_name;
 use crate::sys;
 
+/// The advice for a command that was given as one quoted word, such as `'echo hi'`.
 pub const QUOTES_HINT: &str =
     "the quotes make it one word, and no shell splits it; write the command without them";
 
-/// Looks `name` up as a shell would.
+/// Returns the path of the program `name`. As in a shell, a name without a `/` is searched for in
+/// `PATH`. An error carries exit status 126 or 127.
 pub fn find_program(name: &OsStr) -> Result<CString> {
     let candidates: Vec<PathBuf> = if name.as_bytes().contains(&b'/') {
         vec![name.into()]
@@ -38,7 +40,8 @@ pub fn find_program(name: &OsStr) -> Result<CString> {
     }
 }
 
-/// Explains why the system would not start a program that was found.
+/// Converts the `error` from starting the program `name`, which `find_program` had found, into an
+/// error with a hint and an exit status.
 pub fn cannot_start(name: &OsStr, error: io::Error) -> anyhow::Error {
     let (exit, hint) = match error.kind() {
         _ if sys::is_shortage(&error) => (Exit::Failure, ""),

@@ -31,7 +31,7 @@ impl Tag {
         }
         let tag = Self { pieces: syntax.parse(&text) };
         if tag.markers().next().is_none() {
-            checks::refuse_field_lookalike(&[template.into()], syntax)?;
+            checks::reject_field_lookalike(&[template.into()], syntax)?;
         }
         Ok(tag)
     }

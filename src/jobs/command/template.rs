@@ -1,4 +1,5 @@
-//! The words of a command, parsed once into text and markers such as `{}`, `{/.}` and `{:url}`.
+//! Parses a word of a command into fixed text and *markers*. A marker, such as `{}`, `{/.}` or
+//! `{city:url}`, selects a value from the record, and optionally an encoding for that value.
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
@@ -11,25 +12,29 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::input::{Columns, Field, FieldReader, NoValue, Record};
 
-/// All but the characters that RFC 3986 calls unreserved.
+/// The bytes that `:url` percent-encodes: all except the unreserved characters of RFC 3986.
 const ENCODED_IN_URL: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// Which markers a command may hold.
+/// The syntax of the markers in a command.
 #[derive(Clone, Copy)]
 pub enum Syntax<'a> {
+    /// The default: markers are written in braces.
     Braces(FieldSyntax<'a>),
-    /// The text given with `-I` stands for the record, and braces mean nothing.
+    /// The text given with `-I` is the only marker, and stands for the whole record.
     Only(&'a [u8]),
 }
 
-/// Which fields may be markers. Other braces are text, as in `awk '{print}'`.
+/// Determines which fields a marker can name. Braces that name no such field are fixed text, as in
+/// `awk '{print}'`.
 #[derive(Clone, Copy)]
 pub struct FieldSyntax<'a> {
     pub columns: &'a Columns,
+    /// Whether `--json` is given, which makes a path such as `{.user.id}` a marker.
     pub json: bool,
 }
 
+/// A part of a parsed word: fixed text, or a marker.
 #[derive(Debug)]
 pub enum Piece {
     Text(Vec<u8>),
@@ -42,19 +47,28 @@ pub struct Marker {
     pub encoding: Encoding,
 }
 
-/// What a marker stands for.
+/// The part of a record that a marker selects.
 #[derive(Debug)]
 enum Part {
+    /// `{}`: the whole record.
     Record,
+    /// `{.}`: the record as a path, without its extension.
     WithoutExtension,
+    /// `{/}`: the last component of the path.
     Name,
+    /// `{//}`: the path without its last component.
     Parent,
+    /// `{/.}`: the last component of the path, without its extension.
     NameWithoutExtension,
+    /// `{#}`: the record's position in the input, from 1.
     Number,
-    /// The reader has buffers of its own, and a command is filled through a shared reference.
+    /// A column, a CSV cell or a JSON value. The mutex is needed because `FieldReader` reuses
+    /// internal buffers, while threads share the command through an immutable reference.
     Field(Mutex<FieldReader>),
 }
 
+/// How a marker's value is written: unchanged, percent-encoded (`:url`), or as a JSON string
+/// with its quotes (`:json`).
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Encoding {
     Plain,
@@ -105,7 +119,7 @@ impl<'a> Syntax<'a> {
         pieces
     }
 
-    /// The marker that starts at `at`, and its length.
+    /// Returns the marker that starts at `word[at]` and its length in bytes, if there is one.
     fn marker_at(self, word: &[u8], at: usize) -> Option<(Marker, usize)> {
         match self {
             Self::Only(text) => {
@@ -123,6 +137,8 @@ impl<'a> Syntax<'a> {
 }
 
 impl FieldSyntax<'_> {
+    /// Returns the field that `name`, the text between two braces, selects. Returns `None` if the
+    /// braces are fixed text.
     fn part_named(self, name: &[u8]) -> Option<Part> {
         let text = str::from_utf8(name).ok().filter(|text| !text.starts_with([' ', '$', '\'']))?;
         let field = match text.parse().ok()? {
@@ -131,7 +147,8 @@ impl FieldSyntax<'_> {
         };
         let is_marker = match &field {
             Field::Column(_) => *self.columns != Columns::Blanks,
-            // These are the braces of a JSON body or a program, which may have markers inside.
+            // A name with `{` or `"` is really the inside of a JSON body or a program, such as
+            // `{"id": {id}}`. The outer braces are text, and any inner markers are parsed later.
             Field::Name(name) => !name.contains(['{', '"']),
             Field::Path(_) => self.json,
         };
@@ -140,25 +157,26 @@ impl FieldSyntax<'_> {
     }
 }
 
-/// What is inside the braces that open at `at`, unless they belong to a Go template (`{{.}}`),
-/// a shell (`${#}`) or curl (`%{url}`).
+/// Returns the text between a `{` at `word[at]` and the next `}`. Returns `None` for braces that
+/// belong to another program: a Go template's `{{.}}`, a shell's `${#}` or curl's `%{url}`.
 fn braces_at(word: &[u8], at: usize) -> Option<&[u8]> {
     let rest = word[at..].strip_prefix(b"{")?;
     let is_foreign = matches!(word[..at], [.., b'{' | b'$' | b'%']);
     Some(&rest[..memchr(b'}', rest).filter(|_| !is_foreign)?])
 }
 
-/// The inside of braces that are text, but were surely meant as a field: `{1}`, `{city:url}`, or
-/// `{city}` in a URL or with `--json`.
+/// Finds braces in `word` that were probably meant as a field, and returns the text inside them.
+/// Examples are `{1}`, `{city:url}`, and `{city}` in a URL or when `json` is true.
 pub fn field_lookalike(word: &[u8], json: bool) -> Option<&[u8]> {
     (0..word.len()).find_map(|at| {
         let inside = braces_at(word, at)?;
         let (name, encoding) = Encoding::split_off(inside);
-        // As in the regular expressions `[0-9]{3}` and `\d{3}`.
+        // A number in braces may be a regular expression's repeat count, as in `[0-9]{3}` or
+        // `\d{3}`.
         let is_repeat_count = matches!(word[..at], [.., b']' | b')'] | [.., b'\\', _]);
         let is_column = !name.is_empty() && name.iter().all(u8::is_ascii_digit);
         let is_path = matches!(name, [b'.', b'a'..=b'z' | b'A'..=b'Z' | b'_', ..]);
-        // As in `kubectl -o jsonpath={.status}`.
+        // Some programs have their own paths in braces, as in `kubectl -o jsonpath={.status}`.
         let is_foreign_path = memmem::find(&word[..at], b"jsonpath").is_some();
         let is_word = name.first().is_some_and(u8::is_ascii_alphabetic)
             && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
@@ -185,12 +203,14 @@ impl Marker {
         matches!(self.part, Part::Number)
     }
 
+    /// Returns the field that this marker selects, if it selects a field.
     pub fn field(&self) -> Option<Field> {
         let Part::Field(reader) = &self.part else { return None };
         Some(reader.lock().expect("a panic ends the process").field().clone())
     }
 
-    /// The value before it is encoded. The error is why this record has none.
+    /// Returns this marker's value for `record`, not yet encoded, or the reason why the record has
+    /// no such value.
     pub fn value<'a>(&self, record: Record<'a>) -> Result<Cow<'a, [u8]>, String> {
         let text = record.text;
         Ok(match &self.part {
@@ -226,13 +246,15 @@ impl Part {
 }
 
 impl Encoding {
+    /// Splits the text between a marker's braces into a name and the encoding that its suffix
+    /// selects.
     fn split_off(inside: &[u8]) -> (&[u8], Self) {
         let url = inside.strip_suffix(b":url").map(|name| (name, Self::Url));
         let json = inside.strip_suffix(b":json").map(|name| (name, Self::Json));
         url.or(json).unwrap_or((inside, Self::Plain))
     }
 
-    /// The error is why `value` cannot be written this way.
+    /// Returns `value` in this encoding. Fails if `:json` is applied to invalid UTF-8.
     pub fn encode(self, value: &[u8]) -> Result<Cow<'_, [u8]>, String> {
         Ok(match self {
             Self::Plain => value.into(),
