@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_leaky_global_optspecs
-    string join \n generate= b/burst= quota= name= D/delimiter= 0/null chunk= lines F/field-separator= csv header json c/capacity= overflow= d/drop dropped= drain= max-wait= max-memory= hold write-ahead key-field= key-regex= total= pass= record-start= mark= j/jobs= n/batch= jobs-per-key= I/replace= k/keep-order tag= line-buffer stdin timeout= retries= retry-delay= no-retry= adapt refused= halt-after= done= joblog= trusted replay= time-field= dry-run t/timestamp= stats= p/progress s/size= q/quiet h/help V/version
+    string join \n generate= b/burst= quota= name= D/delimiter= 0/null chunk= lines F/field-separator= csv header json c/capacity= overflow= d/drop dropped= drain= max-wait= max-memory= hold write-ahead key-field= key-regex= key-rate= total= pass= record-start= mark= j/jobs= n/batch= jobs-per-key= I/replace= k/keep-order tag= line-buffer stdin timeout= retries= retry-delay= no-retry= adapt refused= halt-after= done= joblog= trusted replay= time-field= dry-run t/timestamp= stats= p/progress s/size= q/quiet h/help V/version
 end
 
 function __fish_leaky_needs_command
@@ -45,6 +45,7 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l max-wait -d '
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l max-memory -d 'Limit the memory for records' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-field -d 'Limit each value of FIELD: 3, city or .user.id' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-regex -d 'Limit each match of the regular expression RE' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l key-rate -d 'Give one key its own rate: noisy=2/s' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l total -d 'Limit the rate of all keys together' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l pass -d 'Never limit or drop a record that matches RE' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l record-start -d 'Start a record of several lines at each match of RE' -r

@@ -10,8 +10,9 @@ use std::time::Duration;
 use hashbrown::HashTable;
 
 use super::account::Account;
+use super::key_rates::{KeyRates, RateId};
 use super::queue::Queue;
-use crate::input::{Key, LaneId, Size};
+use crate::input::{Key, LaneId, Role, Segment, Size};
 use crate::pace::{Pacer, Time};
 use crate::sys;
 
@@ -28,6 +29,8 @@ const LANES_PER_MEMORY_RELEASE: usize = 1 << 16;
 /// Everything that the bucket knows about one key.
 pub struct Lane {
     key: Key,
+    /// Which rate the key is paced at.
+    pub rate: RateId,
     /// How much of its rate the key has used.
     pub account: Account,
     /// The total size of the key's paced records in the bucket, whether parked or in the channel.
@@ -48,8 +51,7 @@ pub struct KeyTable {
     vacancies: Vec<LaneId>,
     /// The ids of the occupied lanes, hashed by key.
     index: HashTable<LaneId>,
-    /// The rate and burst of each key, or `None` if the run has no keys.
-    pacer: Option<Pacer>,
+    pub rates: KeyRates,
     /// The number of keys at which the next routine sweep happens.
     sweep_at: usize,
     /// The earliest time at which sweeping a full table is worth trying again.
@@ -57,12 +59,12 @@ pub struct KeyTable {
 }
 
 impl KeyTable {
-    pub fn new(pacer: Option<Pacer>) -> Self {
+    pub fn new(rates: KeyRates) -> Self {
         Self {
             lanes: Vec::new(),
             vacancies: Vec::new(),
             index: HashTable::new(),
-            pacer,
+            rates,
             sweep_at: MIN_KEYS_TO_SWEEP,
             next_sweep: Time::LONG_AGO,
         }
@@ -80,15 +82,15 @@ impl KeyTable {
 
     /// Returns the rate and burst of a lane's key, or `None` if the run has no keys.
     #[inline(always)]
-    pub fn pacer(&self, _id: LaneId) -> Option<&Pacer> {
-        self.pacer.as_ref()
+    pub fn pacer(&self, id: LaneId) -> Option<&Pacer> {
+        self.rates.pacer(self[id].rate)
     }
 
     /// Returns a lane's account with the pacer to charge it by, or `None` if the run has no keys.
     #[inline(always)]
     pub fn account_mut(&mut self, id: LaneId) -> Option<(&mut Account, &Pacer)> {
-        let pacer = self.pacer.as_ref()?;
-        Some((&mut self.lanes[id as usize].account, pacer))
+        let lane = &mut self.lanes[id as usize];
+        Some((&mut lane.account, self.rates.pacer(lane.rate)?))
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Lane> {
@@ -100,6 +102,12 @@ impl KeyTable {
     #[inline]
     pub fn memory(&self) -> u64 {
         self.lanes.len() as u64 * LANE_MEMORY
+    }
+
+    /// Returns whether the key of `segment` gets a lane even if the table is full. A record that is
+    /// exempt, or whose key the user has named in `--key-rate`, must not lose out to a flood of keys.
+    pub fn always_has_room_for(&self, segment: &Segment) -> bool {
+        segment.role == Role::Exempt || self.rates.has_own_rate(segment.key)
     }
 
     #[inline]
@@ -116,19 +124,20 @@ impl KeyTable {
     /// Forgets the keys that no longer need to be remembered, if a sweep is due. One is due when
     /// the number of keys has doubled, or when the table `is_full` and `next_sweep` has come.
     pub fn sweep(&mut self, is_full: bool, now: Time) {
-        let Some(pacer) = &self.pacer else { return };
+        let Some(default) = self.rates.pacer(RateId::DEFAULT) else { return };
         let keys_before = self.index.len();
         if keys_before < self.sweep_at && !(is_full && now >= self.next_sweep) {
             return;
         }
         // The loop skips keys that have records. Such a key is charged when its records leave, and
         // so cannot be forgotten until about one interval from now.
-        let mut first_forgettable = now + pacer.rate().time_for(1);
+        let mut first_forgettable = now + default.rate().time_for(1);
         for (id, lane) in (0..).zip(&mut self.lanes) {
             let has_records = !lane.level.is_zero() || lane.unpaced > 0;
             if lane.is_vacant || has_records || lane.account.was_charged_this_turn {
                 continue;
             }
+            let pacer = self.rates.pacer(lane.rate).unwrap_or(default);
             let forgettable_at = lane.account.forgettable_at(pacer);
             first_forgettable = first_forgettable.min(forgettable_at);
             if forgettable_at <= now {
@@ -151,6 +160,7 @@ impl KeyTable {
         }
         let lane = Lane {
             key,
+            rate: self.rates.note_key(key),
             account: Account::UNUSED,
             level: Size::ZERO,
             unpaced: 0,

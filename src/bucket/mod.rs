@@ -25,6 +25,7 @@ mod account;
 mod budget;
 mod evict;
 mod gaps;
+mod key_rates;
 mod keys;
 mod lanes;
 mod local_limit;
@@ -47,6 +48,7 @@ use anyhow::Result;
 use crossbeam_channel::Sender;
 
 pub use self::gaps::Gaps;
+pub use self::key_rates::KeyRate;
 pub use self::local_limit::LocalLimit;
 pub use self::room::Room;
 pub use self::settings::{BucketSettings, Capacity, Overflow};
@@ -171,6 +173,15 @@ impl Inlet {
                 .because("the bucket overflowed, so no more is read (--overflow fail)"));
         }
         Ok(Rejected { dropped: admission.dropped, deferred: admission.deferred })
+    }
+
+    /// Records that the keys of `segments` have appeared in the input. [`Self::send`] does this
+    /// too, so the call is needed only for records that might never be sent.
+    pub fn note_keys(&self, segments: &[Segment]) {
+        let rates = &mut self.bucket.lock().lanes.table.rates;
+        for segment in segments {
+            rates.note_key(segment.key);
+        }
     }
 
     /// Blocks the reader, through [`Self::room`], until the bucket is empty.
@@ -328,6 +339,14 @@ impl Bucket {
     /// Returns the overall rate in force, which `ctl rate` and `--adapt` can change.
     pub fn overall_rate(&self) -> Rate {
         self.lock().overall.limit.pacer().rate()
+    }
+
+    /// Returns the keys of the `--key-rate` options that have not appeared in the input.
+    #[allow(dead_code)]
+    pub fn unused_key_rates(&self) -> Vec<Box<[u8]>> {
+        let state = self.lock();
+        let keys = state.settings.key_rates.iter().map(|option| &option.key);
+        keys.filter(|key| state.lanes.table.rates.is_unused(Key::of(key))).cloned().collect()
     }
 
     pub fn occupancy(&self) -> Occupancy {

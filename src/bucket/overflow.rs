@@ -97,10 +97,11 @@ impl State {
         let may_grow = self.lanes.table.may_grow(self.memory_for_keys());
         let deferred = read.extract_if(.., |segment| {
             let table = &mut self.lanes.table;
-            let may_add = may_grow || segment.role == Role::Exempt;
             segment.lane = match table.find(segment.key) {
                 Some(id) => id,
-                None if may_add || table.has_vacancy() => table.add(segment.key),
+                None if may_grow || table.has_vacancy() || table.always_has_room_for(segment) => {
+                    table.add(segment.key)
+                }
                 None => return true,
             };
             self.count_in(segment, intake);
@@ -126,16 +127,19 @@ impl State {
                 intake.result.dropped.push(segment);
                 continue;
             }
-            let is_exempt = segment.role == Role::Exempt;
             segment.lane = match self.lanes.table.find(segment.key) {
                 Some(id) => id,
-                None if is_exempt || self.has_room_for_key() => self.lanes.table.add(segment.key),
+                None if self.has_room_for_key()
+                    || self.lanes.table.always_has_room_for(&segment) =>
+                {
+                    self.lanes.table.add(segment.key)
+                }
                 None => {
                     self.drop_segment(segment, &mut intake.result.dropped);
                     continue;
                 }
             };
-            if is_exempt {
+            if segment.role == Role::Exempt {
                 self.admit_whole(segment, intake);
             } else {
                 admit_paced(self, segment, intake);

@@ -9,6 +9,7 @@
 //! own: `--total` and quotas delay a key's records, but do not take away its room.
 
 use super::budget::{Budget, allowance};
+use super::key_rates::RateId;
 use super::settings::{BLOCKING_MEMORY, Overflow};
 use super::state::{Backpressure, State};
 use crate::input::{Allowance, LaneId, Segment, Size};
@@ -127,12 +128,13 @@ impl State {
     /// Returns the amount that a lane's limit would let leave immediately.
     #[inline]
     pub fn sendable(&self, id: LaneId, arriving: Option<&Segment>, now: Time) -> Allowance {
+        let lane = &self.lanes.table[id];
         match self.lanes.table.pacer(id) {
-            Some(pacer) if !pacer.rate().is_unlimited() => {
-                allowance(self.lanes.table[id].account.units(pacer, now, now), pacer)
+            Some(pacer) if !pacer.rate().is_unlimited() || lane.rate != RateId::DEFAULT => {
+                allowance(lane.account.units(pacer, now, now), pacer)
             }
-            // A key with an unlimited rate is judged by the overall limit. One record always counts
-            // as sendable, so that a key's first record is never dropped because of other keys.
+            // If RATE is unlimited, the overall limit decides instead. One record always counts as
+            // sendable, so that a key's first record is never dropped because of other keys.
             Some(_) => self.sendable_overall(arriving, now).or_one_record(),
             None => self.sendable_overall(arriving, now),
         }
@@ -158,14 +160,17 @@ impl State {
         self.settings.capacity_at(key_rate.unwrap_or_else(|| self.overall.limit.pacer().rate()))
     }
 
-    /// Returns the capacity of a lane. That is `default`, unless `--adapt` has lowered its rate.
+    /// Returns the capacity of a lane. That is `default`, unless `--key-rate` or `--adapt` has given
+    /// the lane another rate than RATE.
     #[inline(always)]
     pub fn capacity(&self, id: LaneId, default: Allowance) -> Allowance {
-        if self.settings.adapts
+        let lane = &self.lanes.table[id];
+        let has_key_rate = lane.rate != RateId::DEFAULT;
+        if (has_key_rate || self.settings.adapts)
             && let Some(pacer) = self.lanes.table.pacer(id)
-            && let Some(adapted) = self.lanes.table[id].account.adapted(pacer)
+            && let Some(own) = lane.account.adapted(pacer).or(has_key_rate.then_some(*pacer))
         {
-            return self.settings.capacity_at(adapted.rate());
+            return self.settings.capacity_at(own.rate());
         }
         default
     }

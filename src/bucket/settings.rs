@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::key_rates::KeyRate;
 use crate::input::{Allowance, QuotaRule, Size};
 use crate::pace::{Pacer, Rate, Unit};
 
@@ -48,6 +49,8 @@ pub struct BucketSettings {
     pub overall: Pacer,
     /// The rate of each key, which is RATE. `None` if the run has no keys.
     pub per_key: Option<Pacer>,
+    /// The keys that have a rate of their own in place of `per_key`. No key occurs twice.
+    pub key_rates: Vec<KeyRate>,
     pub quotas: Vec<QuotaRule>,
     /// Whether `--adapt` steers RATE.
     pub adapts: bool,

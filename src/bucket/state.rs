@@ -8,6 +8,7 @@ use std::collections::{LinkedList, VecDeque};
 use crossbeam_channel::Receiver;
 
 use super::gaps::Gaps;
+use super::key_rates::KeyRates;
 use super::keys::KeyTable;
 use super::lanes::Lanes;
 use super::settings::BucketSettings;
@@ -117,9 +118,10 @@ impl State {
         limit: Box<dyn Limit>,
         gaps: Option<Gaps>,
     ) -> Self {
+        let rates = KeyRates::new(settings.per_key, &settings.key_rates);
         Self {
             max_memory: settings.memory_bound(),
-            lanes: Lanes::new(KeyTable::new(settings.per_key)),
+            lanes: Lanes::new(KeyTable::new(rates)),
             settings,
             channel,
             gaps,

@@ -1,15 +1,20 @@
 //! The options that give each key, such as a host or a user, a rate of its own.
 
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 
 use anyhow::Result;
 use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::units;
 use super::usage::usage;
+use crate::bucket::KeyRate;
 use crate::input::{Columns, Field, FieldReader, KeyPattern, KeyRule};
-use crate::pace::Rate;
-use crate::quote::quoted_name;
+use crate::pace::{Rate, Unit};
+use crate::quote::{quoted, quoted_name};
 
 #[derive(Args)]
 #[command(next_help_heading = "Keys (a separate RATE for each)")]
@@ -28,11 +33,62 @@ pub struct KeyArgs {
     #[arg(long, value_name = "RE", allow_hyphen_values = true, group = "key")]
     pub key_regex: Option<String>,
 
+    /// Give one key its own rate: noisy=2/s
+    ///
+    /// The rate replaces RATE for that key. It must count what RATE counts, or be `unlimited`.
+    /// Repeat the option for more keys. The last = separates KEY from the rate.
+    ///
+    /// A capacity given as a time follows the key's rate, and --adapt never goes above that rate.
+    /// --total and quotas still apply. If KEY never appears in the input, a notice says so at the
+    /// end.
+    #[arg(long, value_name = "KEY=RATE", requires = "key", allow_hyphen_values = true)]
+    #[arg(value_parser = OsStringValueParser::new().try_map(key_rate))]
+    pub key_rate: Vec<KeyRate>,
+
     /// Limit the rate of all keys together
     ///
     /// Keys whose records are ready take turns. With --name, this is the rate that the runs share.
     #[arg(long, value_name = "RATE", value_parser = units::rate, requires = "key", hide_short_help = true)]
     pub total: Option<Rate>,
+}
+
+impl KeyArgs {
+    /// Returns the unit that `--total` or a `--key-rate` counts, unless they are all unlimited.
+    pub fn unit(&self) -> Option<Unit> {
+        let mut rates = self.total.into_iter().chain(self.key_rate.iter().map(|it| it.rate));
+        rates.find(|rate| !rate.is_unlimited()).map(Rate::unit)
+    }
+}
+
+/// Parses `KEY=RATE`. A key can be any bytes, and can itself contain `=`.
+fn key_rate(text: OsString) -> Result<KeyRate, String> {
+    let text = text.as_bytes();
+    let equals = text.iter().rposition(|&byte| byte == b'=');
+    let equals = equals.ok_or("it needs a key and a rate, as in example.org=2/s")?;
+    let rate = units::rate(&String::from_utf8_lossy(&text[equals + 1..]))?;
+    Ok(KeyRate { key: text[..equals].into(), rate })
+}
+
+/// Returns the `--key-rate` options, after checking that each counts the same unit as `rate` and
+/// that no key is given twice.
+pub fn key_rates(rate: Rate, args: &KeyArgs) -> Result<Vec<KeyRate>> {
+    let mut keys = HashSet::new();
+    let mut checked = Vec::new();
+    for KeyRate { key, rate: own } in &args.key_rate {
+        let own = own.preferring(rate.unit());
+        if own.unit() != rate.unit() {
+            return Err(usage(format!(
+                "RATE counts {} and the --key-rate of {} counts {}; they must agree",
+                rate.unit(),
+                quoted(key),
+                own.unit()
+            )));
+        } else if !keys.insert(key) {
+            return Err(usage(format!("--key-rate is given twice for the key {}", quoted(key))));
+        }
+        checked.push(KeyRate { key: key.clone(), rate: own });
+    }
+    Ok(checked)
 }
 
 /// Returns the limit on all keys together: `--total`, or else an unlimited rate in the unit of

@@ -29,9 +29,8 @@ pub fn resolve(Cli { subcommand, throttle: args }: Cli) -> Result<Invocation> {
 
 /// Builds the settings of the main form, `leaky RATE`.
 fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
-    // `unlimited` has no unit of its own, so it takes the unit of `--total` or `--burst`.
-    let total = args.keys.total.filter(|total| !total.is_unlimited());
-    let other_unit = total.map(Rate::unit).or(args.limits.burst.map(|Amount(_, unit)| unit));
+    // `unlimited` has no unit of its own, so it takes the unit of another rate or of `--burst`.
+    let other_unit = args.keys.unit().or(args.limits.burst.map(|Amount(_, unit)| unit));
     let rate = other_unit.map_or(rate, |unit| rate.preferring(unit));
     let columns = records::columns(&args.records)?;
     let fields = FieldSyntax { columns: &columns, json: args.records.json };
@@ -109,6 +108,7 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
         bucket: BucketSettings {
             overall,
             per_key,
+            key_rates: keys::key_rates(rate, &args.keys)?,
             quotas,
             adapts: !is_dry_run && jobs.as_ref().is_some_and(|jobs| jobs.detector.is_some()),
             is_replay: args.time.replay.is_some(),

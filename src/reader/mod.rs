@@ -164,6 +164,8 @@ impl Reader {
 
     fn apply_filter(&mut self, segments: &mut Vec<Segment>, are_last: bool) {
         if let Some(filter) = &mut self.filter {
+            // A key has appeared even if the filter removes all its records, as `--done` may.
+            self.inlet.note_keys(segments);
             let skipped = filter.filter(segments, self.inlet.now(), are_last);
             self.tally.update(|counts| counts.skipped += skipped);
         }

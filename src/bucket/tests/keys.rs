@@ -2,14 +2,6 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn keyed(rate: Rate, total: Option<Rate>) -> Setup {
-    Setup { scope: Scope::EachKey { total }, ..setup(rate) }
-}
-
-fn sorted_by_host(hosts: u64, each: u64) -> String {
-    (0..hosts).map(|host| lines(&format!("k{host} "), 0..each)).collect()
-}
-
 #[test]
 fn a_list_sorted_by_host_runs_all_hosts_side_by_side() {
     let mut rig = Rig::new(keyed(per_second(5), None));

@@ -1,6 +1,7 @@
 //! The bucket, the limits and the writer on virtual time. The test chooses every delay.
 
 mod arbitrary;
+mod key_rates;
 mod keys;
 mod logs;
 mod overflow;
@@ -27,6 +28,15 @@ fn setup(rate: Rate) -> Setup {
         input_is_complete: false,
         is_log: false,
     }
+}
+
+fn keyed(rate: Rate, total: Option<Rate>) -> Setup {
+    Setup { scope: Scope::EachKey { total }, ..setup(rate) }
+}
+
+/// Returns `each` lines for the key `k0`, then for `k1`, and so on.
+fn sorted_by_host(hosts: u64, each: u64) -> String {
+    (0..hosts).map(|host| lines(&format!("k{host} "), 0..each)).collect()
 }
 
 fn lines(prefix: &str, numbers: impl IntoIterator<Item = u64>) -> String {

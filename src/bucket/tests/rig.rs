@@ -8,7 +8,7 @@ use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::*;
-use crate::bucket::{Bucket, BucketSettings, Gaps, LocalLimit, Portion, Turn, Wakers};
+use crate::bucket::{Bucket, BucketSettings, Gaps, KeyRate, LocalLimit, Portion, Turn, Wakers};
 use crate::console::Console;
 use crate::input::{QuotaRule, Role, Size};
 use crate::pace::Limit;
@@ -191,7 +191,16 @@ impl Rig {
         Self::with_quotas(setup, &[])
     }
 
+    pub fn with_key_rates(setup: Setup, rates: &[(&str, Rate)]) -> Self {
+        let option = |&(key, rate): &(&str, Rate)| KeyRate { key: key.as_bytes().into(), rate };
+        Self::with_rules(setup, &[], rates.iter().map(option).collect())
+    }
+
     pub fn with_quotas(setup: Setup, quotas: &[QuotaRule]) -> Self {
+        Self::with_rules(setup, quotas, Vec::new())
+    }
+
+    fn with_rules(setup: Setup, quotas: &[QuotaRule], key_rates: Vec<KeyRate>) -> Self {
         let Setup { pacer, overflow, max_memory, input_is_complete, .. } = setup;
         let (overall, per_key) = match setup.scope {
             Scope::Everything => (pacer, None),
@@ -202,6 +211,7 @@ impl Rig {
         let settings = BucketSettings {
             overall,
             per_key,
+            key_rates,
             quotas: quotas.into(),
             adapts: false,
             is_replay: false,
