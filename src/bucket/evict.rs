@@ -143,7 +143,7 @@ impl State {
 fn excess(level: Size, capacity: Size, keep: u64) -> Allowance {
     let mut excess = match level - capacity {
         Size { records, bytes: 0 } => Allowance::records(records),
-        Size { bytes, .. } => Allowance::about(Size::at_most(bytes, Unit::Bytes)),
+        Size { bytes, .. } => Allowance::allowing_overrun(Size::at_most(bytes, Unit::Bytes)),
     };
     excess.limit.records = excess.limit.records.min(level.records - keep);
     excess

@@ -121,11 +121,11 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    pub const NOTHING: Self = Self::about(Size::ZERO);
-    pub const UNLIMITED: Self = Self::about(Size::UNLIMITED);
+    pub const NOTHING: Self = Self::allowing_overrun(Size::ZERO);
+    pub const UNLIMITED: Self = Self::allowing_overrun(Size::UNLIMITED);
 
     /// Returns an allowance for `limit`, plus the rest of the record in which the byte limit falls.
-    pub const fn about(limit: Size) -> Self {
+    pub const fn allowing_overrun(limit: Size) -> Self {
         Self { limit, starts_before: limit.bytes }
     }
 
@@ -141,7 +141,7 @@ impl Allowance {
     }
 
     pub fn records(records: u64) -> Self {
-        Self::about(Size::at_most(records, Unit::Records))
+        Self::allowing_overrun(Size::at_most(records, Unit::Records))
     }
 
     /// Returns the allowance that remains after `used` has been taken.
