@@ -6,9 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 /// The number of bytes of a record or name that a message shows before it cuts the text short.
 const LONGEST_QUOTE: usize = 300;
 
-/// The reserved words of POSIX shells and their common extensions, separated by spaces.
-const SHELL_KEYWORDS: &str = "case coproc do done elif else esac fi for function if in namespace \
-    select then time until while";
+/// The reserved words of POSIX shells, and those that bash adds.
+const SHELL_KEYWORDS: [&str; 17] = [
+    "case", "coproc", "do", "done", "elif", "else", "esac", "fi", "for", "function", "if", "in",
+    "select", "then", "time", "until", "while",
+];
 
 /// Returns whether `character` has no special meaning to a shell or inside a quoted string, and so
 /// needs no quoting.
@@ -45,8 +47,8 @@ pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> String {
     let mut words: Vec<_> = words.into_iter().map(shell_word).collect();
     // In the first position, an unquoted keyword or assignment is not the name of a program.
     if let Some(program) = words.first_mut()
-        && program.chars().all(is_harmless)
-        && (program.contains('=') || SHELL_KEYWORDS.split(' ').any(|keyword| keyword == program))
+        && !program.starts_with(['\'', '"'])
+        && (program.contains('=') || SHELL_KEYWORDS.contains(&program.as_str()))
     {
         *program = format!("'{program}'");
     }
