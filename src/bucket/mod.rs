@@ -342,7 +342,6 @@ impl Bucket {
     }
 
     /// Returns the keys of the `--key-rate` options that have not appeared in the input.
-    #[allow(dead_code)]
     pub fn unused_key_rates(&self) -> Vec<Box<[u8]>> {
         let state = self.lock();
         let keys = state.settings.key_rates.iter().map(|option| &option.key);

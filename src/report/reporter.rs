@@ -16,7 +16,10 @@ use crate::bucket::Bucket;
 use crate::console::Console;
 use crate::exit::Exit;
 use crate::pace::Time;
+use crate::quote::quoted;
 
+/// The most unused `--key-rate` keys that a notice lists by name.
+const MAX_KEYS_NAMED: usize = 5;
 /// The longest that Ctrl-Z waits for the progress line to be removed, as stderr may be blocked.
 const TIME_TO_HIDE_PROGRESS: Duration = Duration::from_millis(200);
 
@@ -130,6 +133,7 @@ impl Reporter {
         if self.progress.is_some() {
             self.stderr.send(|console| console.draw(String::new()));
         }
+        self.report_unused_key_rates(exit, &counts);
         self.report_saving_failure();
         self.report_all_drops(&counts);
         self.report_unsent(exit, &counts);
@@ -150,6 +154,25 @@ impl Reporter {
         {
             self.error(failure.into());
         }
+    }
+
+    /// Names the `--key-rate` keys that no record had, because they are probably misspelled.
+    fn report_unused_key_rates(&mut self, exit: Exit, counts: &Counts) {
+        // A missing key proves nothing if the input was empty, or if the run ended early. A signal
+        // is the normal end for a live input, so it does not count as early.
+        let is_live_input_stopped = matches!(exit, Exit::By(_)) && !counts.has_unread_input;
+        if counts.read.is_zero() || !(counts.input_has_ended || is_live_input_stopped) {
+            return;
+        }
+        let unused = self.bucket.unused_key_rates();
+        let names: Vec<_> = unused.iter().take(MAX_KEYS_NAMED).map(|key| quoted(key)).collect();
+        let keys = match (unused.len(), names.join(", ")) {
+            (0, _) => return,
+            (1, name) => format!("key {name}"),
+            (..=MAX_KEYS_NAMED, names) => format!("keys {names}"),
+            (count, names) => format!("keys {names} and {} more", count - MAX_KEYS_NAMED),
+        };
+        self.notice(format!("--key-rate: no record had the {keys}; check the spelling"));
     }
 
     /// Reports the number of records dropped in the whole run, and how many were not saved.

@@ -13,6 +13,7 @@ mod guide;
 mod harness;
 mod http;
 mod jobs;
+mod key_rates;
 mod keys;
 #[path = "../support/limiter.rs"]
 mod limiter;
