@@ -8,6 +8,7 @@ mod drip;
 mod fields;
 mod inputs;
 mod jobs;
+mod keys;
 #[allow(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/support/limiter.rs"]
 mod limiter;
@@ -33,6 +34,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("features", speed::features),
     ("fields", fields::costs),
     ("queues", speed::queues),
+    ("key-rates", keys::key_rates),
+    ("keyed-dry-run", keys::dry_runs),
     ("start-up", speed::start_up),
     ("memory", speed::memory),
     ("jobs", jobs::against_peers),
