@@ -1,4 +1,5 @@
-//! The time that a run goes by, and sleeping on it.
+//! The clock of a run, which is real or virtual, and a way for a thread to sleep until a deadline
+//! or a wake-up.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
@@ -13,23 +14,28 @@ use crate::sys;
 #[derive(Clone)]
 pub enum Clock {
     Real,
-    /// It moves only when it is told to.
+    /// A clock that moves only when it is set. Dry runs and tests use it.
     Virtual(Arc<VirtualTime>),
 }
 
 pub struct VirtualTime {
+    /// The current reading, in nanoseconds.
     now: AtomicI64,
-    /// The dates go by the log that is replayed, or else from the real one at the start.
+    /// In a replay, the mapping from this clock to the dates in the log.
     log: OnceLock<LogClock>,
+    /// The real date at which the clock read zero. Dates count from it unless `log` is set.
     started: Timestamp,
 }
 
-/// How the time in a log that is replayed runs against ours.
+/// The linear mapping between the run's clock and the timestamps of a replayed log:
+/// `timestamp = start_ns + (time - start) * speed`.
 #[derive(Clone, Copy)]
 pub struct LogClock {
-    /// When its first record arrives, and the stamp of that in nanoseconds since 1970.
+    /// The time on the run's clock at which the first record arrives.
     pub start: Time,
+    /// The timestamp of the first record, in nanoseconds since 1970.
     pub start_ns: i64,
+    /// How many seconds of the log pass in one second of the run.
     pub speed: f64,
 }
 
@@ -42,6 +48,7 @@ impl Clock {
         }
     }
 
+    /// Returns the current calendar date and time, as `-t` writes it.
     pub fn date(&self) -> Timestamp {
         let Self::Virtual(time) = self else { return Timestamp::now() };
         let nanos = match time.log.get() {
@@ -53,7 +60,7 @@ impl Clock {
         Timestamp::from_nanosecond(nanos).unwrap_or(Timestamp::MAX)
     }
 
-    /// Lets a virtual clock show the dates of `log`.
+    /// Makes a virtual clock report the dates of a replayed log. The real clock ignores the call.
     pub fn follow(&self, log: LogClock) {
         if let Self::Virtual(time) = self {
             time.log.get_or_init(|| log);
@@ -62,7 +69,7 @@ impl Clock {
 }
 
 impl VirtualTime {
-    /// It starts at zero.
+    /// Creates a virtual clock that reads zero.
     pub fn new() -> Arc<Self> {
         Arc::new(Self { now: AtomicI64::new(0), log: OnceLock::new(), started: Timestamp::now() })
     }
@@ -78,14 +85,15 @@ impl VirtualTime {
 }
 
 impl LogClock {
-    /// When a record with this stamp arrives.
-    pub fn time_of(self, stamp_ns: i64) -> Time {
-        let since_start = scaled(stamp_ns.saturating_sub(self.start_ns), 1.0 / self.speed);
+    /// Returns the time on the run's clock at which a record with this timestamp arrives.
+    pub fn time_of(self, timestamp_ns: i64) -> Time {
+        let since_start = scaled(timestamp_ns.saturating_sub(self.start_ns), 1.0 / self.speed);
         Time(self.start.0.saturating_add(since_start))
     }
 }
 
-/// Over a few months, a float would lose the last nanoseconds even at a factor of 1.
+/// Returns `nanos * factor`. A factor of 1 skips the conversion to `f64`, which cannot hold a span
+/// of more than about 100 days to the nanosecond.
 fn scaled(nanos: i64, factor: f64) -> i64 {
     if factor == 1.0 { nanos } else { (nanos as f64 * factor).round() as i64 }
 }

@@ -1,5 +1,9 @@
 //! The writer thread: takes records from the bucket as the limits allow, and gives them to an
-//! outlet. A turn needs a record, then an outlet that is ready, and then the limits.
+//! *outlet*, which is stdout or the job runner.
+//!
+//! Before each turn the writer checks three things, in this order: that the bucket has a record,
+//! that the outlet is ready, and that the limits allow the record. The limits come last because
+//! they are charged for the turn, and a turn must start at the time for which it was charged.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,18 +17,19 @@ use crate::pace::{Lateness, MaxWait, Obstacle, Time};
 use crate::report::{Direction, Tally, WaitNotices};
 use crate::sys;
 
-/// Starting a process can take this long. A send that takes longer was kept waiting.
+/// The longest that an unhindered send takes, which is the time to start a process. A slower send
+/// is assumed to have been blocked.
 const LONGEST_USUAL_SEND: Duration = Duration::from_millis(2);
 
 /// Where records go: to stdout, or to jobs.
 pub trait Outlet: Send {
-    /// Deals with what has happened since the last call, without blocking.
-    /// Returns whether the run has to go on even if the bucket is empty.
+    /// Handles events since the last call, such as finished jobs, without blocking. Returns `true`
+    /// if the outlet still has work, so that the run must continue even with an empty bucket.
     fn poll(&mut self, _now: Time) -> Result<bool> {
         Ok(false)
     }
 
-    /// Whether any job is running. `--max-wait` does not stop the run while one is.
+    /// Returns whether any job is running. `--max-wait` does not stop the run while a job is.
     fn has_running_jobs(&self) -> bool {
         false
     }
@@ -34,43 +39,51 @@ pub trait Outlet: Send {
         None
     }
 
-    /// Asked only while the bucket has records.
+    /// Returns whether the outlet can take a turn now. The writer asks only while the bucket has
+    /// records.
     fn readiness(&mut self, now: Time) -> Result<Readiness>;
 
-    /// Whether it would take this record now. See [`Bucket::take`], under whose lock it is asked.
+    /// Returns whether the outlet would take this particular record now. [`Bucket::take`] calls
+    /// this method with the bucket locked, so the method must not block.
     fn accepts(&self, _record: &Segment) -> bool {
         true
     }
 
-    /// Removes from `turn` the records that leave whole, and counts them, also when it fails.
+    /// Sends the records of `turn`. Each record that is sent completely must be counted and removed
+    /// from `turn`, even if the call then fails.
     fn send(&mut self, turn: &mut Turn) -> Result<()>;
 
-    /// Sleeps until that time at most. It returns early when the bucket wakes the writer, or when
-    /// there is something to `poll` for.
+    /// Sleeps until the time `until`, or indefinitely if it is `None`. Returns early when the
+    /// bucket wakes the writer, or when there is an event for `poll` to handle.
     fn wait(&mut self, until: Option<Time>);
 
-    /// Called when all has been sent, or the bucket has been stopped.
+    /// Finishes the output. It is called when all records have been sent, or the bucket has been
+    /// stopped.
     fn end(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Called last, also after a failure, on an outlet that may still have jobs running.
+    /// Waits for any jobs that are still running. It is the last call on an outlet, and is made
+    /// even after a failure.
     fn wind_up(&mut self) {}
 }
 
+/// Whether the outlet can take a turn.
 #[derive(Clone, Copy)]
 pub enum Readiness {
     Ready(Portion),
-    /// Ask again at that time, or after a wake-up.
+    /// The outlet is busy. The writer must ask again at this time, or when it is woken.
     Later(Option<Time>),
-    /// The consumer has only now read what was sent before, so the next record waits an interval.
+    /// A slow consumer has just read the last records, so the next record must wait a full
+    /// interval.
     CaughtUp,
 }
 
 /// What the writer has to do next.
 pub enum Task {
-    /// Give this to the outlet, and then to [`Writer::finish`].
+    /// Give the turn to the outlet, and then pass it to [`Writer::finish`].
     Send(Turn),
+    /// Sleep until this time, or until woken.
     Wait(Option<Time>),
     End,
 }
@@ -80,32 +93,32 @@ pub struct Writer {
     tally: Arc<Tally>,
     notices: WaitNotices,
     max_wait: Option<MaxWait>,
-    /// Whether a record is due and the outlet is not ready for it.
+    /// Whether the writer is *held*: a record is waiting and the outlet is not ready for it.
     is_held: bool,
-    /// Of the turn under way.
-    departure: Departure,
+    /// The figures of the turn in progress, which go into the stats when the turn finishes.
+    turn_stats: TurnStats,
 }
 
-/// The records of one turn, and how long they had waited at its start.
+/// The size of one turn, and how long its records had waited in the bucket when the turn started.
 #[derive(Default)]
-struct Departure {
+struct TurnStats {
     size: Size,
     longest_wait: Duration,
-    /// In seconds.
+    /// The sum of the waits of all the records, in seconds.
     total_wait: f64,
 }
 
-impl Departure {
+impl TurnStats {
     fn of(turn: &Turn) -> Self {
-        let mut departure = Self::default();
+        let mut turn_stats = Self::default();
         for together in turn.segments.chunk_by(|one, next| one.arrived == next.arrived) {
             let size: Size = together.iter().map(Segment::counted).sum();
             let wait = turn.at.since(together[0].arrived);
-            departure.size += size;
-            departure.longest_wait = departure.longest_wait.max(wait);
-            departure.total_wait += wait.as_secs_f64() * size.records as f64;
+            turn_stats.size += size;
+            turn_stats.longest_wait = turn_stats.longest_wait.max(wait);
+            turn_stats.total_wait += wait.as_secs_f64() * size.records as f64;
         }
-        departure
+        turn_stats
     }
 }
 
@@ -117,7 +130,7 @@ impl Writer {
             notices,
             max_wait: None,
             is_held: false,
-            departure: Departure::default(),
+            turn_stats: TurnStats::default(),
         }
     }
 
@@ -126,7 +139,8 @@ impl Writer {
         Self { max_wait: longest.map(MaxWait::new), ..self }
     }
 
-    /// Sends until the input has ended, the bucket is stopped, or something fails.
+    /// Runs the writer's loop on the real clock, until all input has been sent, the bucket is
+    /// stopped, or something fails.
     pub fn run(&mut self, outlet: &mut dyn Outlet) -> Result<()> {
         sys::sharpen_timers();
         let mut lateness = Lateness::new(LONGEST_USUAL_SEND);
@@ -144,7 +158,8 @@ impl Writer {
         }
     }
 
-    /// This never sleeps, so it also runs on virtual time.
+    /// Decides what the writer does next. It leaves all sleeping to the caller, so it also works on
+    /// a virtual clock.
     pub fn next_task(&mut self, outlet: &mut dyn Outlet) -> Result<Task> {
         let now = self.bucket.clock().now();
         let is_busy = outlet.poll(now)?;
@@ -175,7 +190,7 @@ impl Writer {
         match self.bucket.take(portion, &|record| outlet.accepts(record))? {
             Next::Send(turn) => {
                 self.end_wait();
-                self.departure = Departure::of(&turn);
+                self.turn_stats = TurnStats::of(&turn);
                 Ok(Task::Send(turn))
             }
             Next::Wait { until, obstacle } => {
@@ -235,28 +250,32 @@ impl Writer {
         }
     }
 
+    /// Tells `--max-wait` that the writer is no longer waiting for a turn.
     fn end_wait(&mut self) {
         if let Some(max_wait) = &mut self.max_wait {
             max_wait.reset();
         }
     }
 
-    /// Ends a turn that left `late` by so much. What the outlet has left in it was not sent.
+    /// Finishes a turn, and adds it to the stats if it was sent completely. `late` is how long
+    /// after `turn.at` the send completed. Any records that are still in the turn were not sent.
     pub fn finish(&mut self, turn: Turn, late: Duration) {
         if turn.segments.is_empty() {
-            let Departure { size, longest_wait, total_wait } = self.departure;
+            let TurnStats { size, longest_wait, total_wait } = self.turn_stats;
             self.tally.record(Direction::Out, size, turn.at, |counts| {
                 counts.obstacle = None;
                 counts.max_wait = counts.max_wait.max(longest_wait + late);
                 counts.total_wait += total_wait + late.as_secs_f64() * size.records as f64;
                 counts.waits += size.records;
-                // Less than this may as well be the kernel's scheduling.
+                // A write that was blocked counts as time held. A delay up to `CONSUMER_GRACE` does
+                // not, because the kernel's scheduling can cause that much.
                 counts.held += if late > CONSUMER_GRACE { late } else { Duration::ZERO };
             });
         }
         self.bucket.finish(turn, late);
     }
 
+    /// Adds the time for which the writer was held, if it was, to the stats.
     fn end_hold(&mut self) {
         if std::mem::take(&mut self.is_held) {
             let now = self.bucket.clock().now();
