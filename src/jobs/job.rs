@@ -53,6 +53,7 @@ pub enum Stop {
     Timeout,
     EndOfRun,
     OutputLost,
+    OutputCutOff,
 }
 
 /// How a try went, as the job log has it.
@@ -151,6 +152,9 @@ impl Try {
             End::Stopped(Stop::Timeout, _) => "timed out".into(),
             End::Stopped(Stop::EndOfRun, _) => "interrupted".into(),
             End::Stopped(Stop::OutputLost, _) => "its output could not be kept".into(),
+            End::Stopped(Stop::OutputCutOff, _) => {
+                "its output was cut off, as a background process kept writing".into()
+            }
             End::Unusable(cause) => cause.clone(),
         }
     }

@@ -1,10 +1,11 @@
 //! Decides what becomes of a job after each try, and whether the run goes on.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::halt::Streaks;
 use super::job::{Claims, End, Job, JobResult, Outcome, Receipt, Stop, Try};
 use super::output::Output;
 use super::pipes::{Passing, Piping};
@@ -30,12 +31,9 @@ pub struct Judge {
     /// When the refusals are next counted on stderr, and the time from then to the count after.
     next_count_at: Time,
     silence: Duration,
-    /// How many jobs in a row have failed their last try.
-    failed_in_a_row: usize,
-    /// The numbers of the jobs that have failed any try since the last success.
-    failing: HashSet<u64>,
-    /// The latest start of a job that has succeeded.
-    last_success: Time,
+    streaks: Option<Streaks>,
+    /// The position in `streaks` of each job that has started and not ended, by its number.
+    positions: HashMap<u64, u64>,
     owns_stdout: bool,
 }
 
@@ -43,13 +41,12 @@ impl Judge {
     pub fn new(piping: Piping, jobs: Arc<Jobs>) -> Self {
         Self {
             retries: Retries::new(&jobs.memory),
+            streaks: jobs.settings.halt_after.map(Streaks::new),
             jobs,
             refusals: Refusals::default(),
             next_count_at: Time::LONG_AGO,
             silence: FIRST_SILENCE,
-            failed_in_a_row: 0,
-            failing: HashSet::new(),
-            last_success: Time::LONG_AGO,
+            positions: HashMap::new(),
             owns_stdout: piping.stdout != Passing::Direct,
         }
     }
@@ -104,7 +101,15 @@ impl Judge {
 
     /// Whether new jobs have to wait, to see if the retries will bring on `--halt-after`.
     pub fn may_halt(&self) -> bool {
-        self.jobs.settings.halt_after.is_some_and(|most| self.failing.len() >= most.get())
+        self.streaks.as_ref().is_some_and(Streaks::may_halt)
+    }
+
+    pub fn note_start(&mut self, job: &Job) {
+        if let Some(streaks) = &mut self.streaks {
+            self.positions
+                .entry(job.0.number())
+                .or_insert_with(|| streaks.add_job(job.follows_done()));
+        }
     }
 
     /// Gives `job` another turn, as the system had no room for the try that was charged `then`.
@@ -137,7 +142,7 @@ impl Judge {
         match ended.end {
             End::Ran(Status::Exited(0)) => Outcome::Ok,
             End::Ran(status) if is_refusal(status) => Outcome::Refused,
-            End::Ran(_) | End::Unusable(_) => Outcome::Failed,
+            End::Ran(_) | End::Unusable(_) | End::Stopped(Stop::OutputCutOff, _) => Outcome::Failed,
             End::Stopped(Stop::Timeout, _) => Outcome::Timeout,
             End::Stopped(Stop::EndOfRun | Stop::OutputLost, _) => Outcome::Interrupted,
         }
@@ -216,33 +221,23 @@ impl Judge {
     }
 
     fn count_failures(&mut self, job: &Job, fate: &Fate, outbox: &mut Outbox) {
-        let Some(most) = self.jobs.settings.halt_after else { return };
-        if matches!(fate, Fate::Refused | Fate::Unfinished(_)) {
+        let (Some(streaks), Some(most)) = (&mut self.streaks, self.jobs.settings.halt_after) else {
             return;
-        }
-        // On a resume, scattered failures come one after another, but they are not in a row.
-        if *fate == Fate::Succeeded || job.follows_done() {
-            self.failed_in_a_row = 0;
-            self.failing.clear();
-        }
-        let started = job.history().first_started;
-        if *fate == Fate::Succeeded {
-            self.last_success = self.last_success.max(started);
-            return;
-        }
-        // Nor are time-outs and retries that end together, if a later job has succeeded.
-        if started < self.last_success {
-            return;
-        }
-        self.failing.insert(job.0.number());
-        if let Fate::Failed(_) = fate {
-            self.failed_in_a_row += 1;
-            if self.failed_in_a_row == most.get() {
-                let jobs = if most.get() == 1 { "job has" } else { "jobs in a row have" };
-                let message =
-                    format!("{most} {jobs} failed, so no more are started (--halt-after)");
-                outbox.halt(Exit::JobsFailed.because(message));
+        };
+        let position = self.positions[&job.0.number()];
+        match fate {
+            Fate::Refused | Fate::Unfinished(_) => return,
+            Fate::Retried(_) => return streaks.note_failed_try(position),
+            Fate::Succeeded => streaks.note_success(position),
+            Fate::Failed(_) => {
+                if streaks.note_failure(position) {
+                    let jobs = if most.get() == 1 { "job has" } else { "jobs in a row have" };
+                    let message =
+                        format!("{most} {jobs} failed, so no more are started (--halt-after)");
+                    outbox.halt(Exit::JobsFailed.because(message));
+                }
             }
         }
+        self.positions.remove(&job.0.number());
     }
 }

@@ -12,6 +12,7 @@
 
 mod batches;
 mod command;
+mod halt;
 mod job;
 mod judge;
 mod list;

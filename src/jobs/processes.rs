@@ -338,13 +338,12 @@ impl Processes {
     fn take_ended(&mut self, now: Time, outbox: &mut Outbox) -> Vec<Try> {
         let (mut over, mut keeps_successes) = (Vec::new(), false);
         for (&id, exited) in &self.exited {
-            let Process { stdout, stop, job, .. } = self.by_id.get_mut(&id).expect("it is there");
+            let Process { stdout, stop, .. } = self.by_id.get_mut(&id).expect("it is there");
             if stop.is_some() || (now >= exited.quiet_at && !stdout.is_readable()) {
                 stdout.hang_up();
             } else if now >= exited.cut_off_at && stdout.is_open() {
                 stdout.hang_up();
-                let cause = format!("still coming {LONGEST_LINGER:?} after the job's end");
-                outbox.error(format!("output cut off ({cause}): {}", job.name()));
+                *stop = Some(Stop::OutputCutOff);
             }
             if stdout.is_open() {
                 // With one slot, results keep their order.

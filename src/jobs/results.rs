@@ -110,10 +110,6 @@ impl Outbox {
         self.on_stderr(0, move |console| console.notice(&message));
     }
 
-    pub fn error(&mut self, message: String) {
-        self.on_stderr(0, move |console| console.error(&message));
-    }
-
     /// Ends the run with `error`, once what has led to it has been told.
     pub fn halt(&mut self, error: anyhow::Error) {
         self.has_halted = true;

@@ -262,9 +262,7 @@ impl Outlet for Runner {
         self.announce(&job, turn);
         let (size, before) = (job.0.counted(), job.history());
         job.history_mut().tries += 1;
-        if before.tries == 0 {
-            job.history_mut().first_started = turn.at;
-        }
+        self.judge.note_start(&job);
         // Asked before the start, since a try that is done meanwhile gives back what was lacking.
         let running = self.jobs.tries.used();
         if let Err(failure) = self.start(job) {

@@ -25,11 +25,15 @@ fn a_child_that_holds_stdout_holds_no_slot() {
 }
 
 #[test]
-fn a_child_that_writes_on_and_on_is_cut_off() {
-    leaky("9/s -j2 -- sh -c 'while echo more; do sleep 0.1; done &' _", "a\n")
-        .success()
-        .stdout(contains("more\nmore\n"))
-        .stderr(contains("cut off"));
+fn a_job_whose_output_is_cut_off_has_failed() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .run("9/s --done ok -- sh -c 'while echo more; do sleep 0.1; done &' _", "a\n")
+        .code(123)
+        .stdout("")
+        .stderr(contains("more\nmore\n"))
+        .stderr(contains("job failed (its output was cut off"));
+    assert_eq!(sandbox.read("ok"), "");
 }
 
 #[test]

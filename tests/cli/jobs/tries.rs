@@ -108,6 +108,20 @@ fn failures_in_a_row_halt_the_run() {
 }
 
 #[test]
+fn a_slow_success_breaks_only_the_row_that_it_is_in() {
+    // The first job ends only after the third has started.
+    let script = "[ $1 = 3 ] && touch go; [ $1 = 1 ] && until [ -e go ]; do sleep 0.01; done";
+    leaky(&format!("10/s -j2 --halt-after 3 -- sh -c '{script}' _"), seq(1..=4))
+        .code(123)
+        .stderr(contains("--halt-after"));
+
+    let script = "[ $(($1 % 2)) = 0 ] && sleep 1";
+    leaky(&format!("1e3/s -j9 --halt-after 2 -- sh -c '{script}' _"), seq(1..=9))
+        .code(123)
+        .stderr(contains("--halt-after").not());
+}
+
+#[test]
 fn scattered_failures_that_end_together_are_not_in_a_row() {
     for (options, failure) in
         [("--retries 1 --retry-delay 500ms", "exit 1"), ("-j12 --timeout 1s", "sleep 60")]
