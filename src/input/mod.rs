@@ -41,6 +41,6 @@ pub use self::key::KeyRule;
 pub use self::parser::{InputSettings, Parser};
 pub use self::pattern::{KeyPattern, Matcher};
 pub use self::replay::{Replay, ReplaySettings};
-pub use self::segment::{Details, Gap, History, LaneId, Member, Record, Role, Segment};
+pub use self::segment::{Details, Gap, LaneId, Member, Record, Role, Segment};
 pub use self::size::{Allowance, Size};
 pub use self::source::Source;

@@ -74,7 +74,6 @@ pub struct Details {
     pub follows_done: bool,
     /// For the one record that stands for several in a job, those.
     pub members: Vec<Member>,
-    pub history: History,
     /// For a job, whether the `--done` list needs its number to tell it from an equal record.
     pub is_repeat: bool,
 }
@@ -96,21 +95,6 @@ pub struct Record<'a> {
     pub is_repeat: bool,
     pub framing: Framing,
     pub layout: Option<&'a Arc<Layout>>,
-}
-
-/// What has happened to a job so far.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct History {
-    /// The tries that were started, the present one included.
-    pub tries: u32,
-    /// When the first of them was.
-    pub first_started: Time,
-    /// How many of `--retries` are used up.
-    pub retries: u32,
-    /// Of the last try.
-    pub was_refused: bool,
-    /// How often it was refused while others succeeded.
-    pub strikes: u32,
 }
 
 /// Records of one key that were dropped in a row.

@@ -2,12 +2,11 @@
 
 use std::mem;
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::batches::Batcher;
-use super::results::Report;
+use super::order::Settled;
 use super::resume::{Listed, Repeats};
-use super::{JobSettings, Jobs};
+use super::settings::JobSettings;
 use crate::console::Console;
 use crate::input::{Role, Segment, Size};
 use crate::pace::Time;
@@ -23,7 +22,7 @@ pub struct JobList {
     last_number: u64,
     last_was_done: bool,
     /// Under `--keep-order`, who has to be told of the records for which no job will run.
-    in_order: Option<Arc<Jobs>>,
+    settled: Option<Settled>,
     console: Console,
 }
 
@@ -33,7 +32,7 @@ impl JobList {
         settings: &JobSettings,
         listed: Listed,
         memory: u64,
-        in_order: Option<Arc<Jobs>>,
+        settled: Option<Settled>,
         console: Console,
     ) -> Self {
         let needs_numbers = settings.done.is_some() && settings.command.uses_number();
@@ -45,7 +44,7 @@ impl JobList {
             lists_done: settings.done.is_some(),
             last_number: 0,
             last_was_done: false,
-            in_order,
+            settled,
             console,
         }
     }
@@ -82,13 +81,8 @@ impl JobList {
     }
 
     fn settle(&self, numbers: Vec<Range<u64>>) {
-        let Some(jobs) = self.in_order.as_ref().filter(|_| !numbers.is_empty()) else { return };
-        for range in numbers {
-            jobs.settled.insert(range);
-        }
-        // Any report makes the results thread look, so a flood of drops need not queue up more.
-        if jobs.reports.is_empty() {
-            jobs.report(Report::Settled);
+        if let Some(settled) = self.settled.as_ref().filter(|_| !numbers.is_empty()) {
+            settled.skip(numbers);
         }
     }
 

@@ -1,24 +1,34 @@
-//! Starts a command for each record.
+//! Runs a command for each record.
+//!
+//! A *job* is a record, or a batch of records, for which the command has to run. A *try* is one run
+//! of a job's command. A job's *result* is the stdout of its last try.
 //!
 //! ```text
-//! reader thread     bucket      writer thread                          results thread
-//! list.rs ------->  waits  -->  runner.rs -> processes.rs -> judge.rs --> results.rs --> stdout
-//!                     ^                                         |
-//!                     +--------------- retries.rs <-------------+
+//! reader thread            writer thread                                    results thread
+//! list.rs --> bucket --> runner.rs --> processes.rs --> follow_up.rs --> outbox.rs --> results.rs
+//!               ^                                        |    (asks policy/)
+//!               +-------------- retries.rs <-------------+
 //! ```
 //!
-//! The writer's thread is the one loop that starts, watches and judges all tries, so there are no
-//! locks round them. It leaves all writing, which may block, to other threads.
+//! 1. `list.rs` turns records into numbered jobs, which wait in the bucket for their turns.
+//! 2. At each turn, `runner.rs` starts a try, and `processes.rs` watches the try until it ends.
+//! 3. `policy/` decides what happens next, and `follow_up.rs` carries the decision out.
+//! 4. A job that is to be tried again waits in `retries.rs`, and then returns to the bucket.
+//! 5. `results.rs` writes the job's result to stdout, and then adds the job to the `--done` list.
+//!
+//! Steps 2 to 4 are one event loop on the writer thread, so they need no locks. The loop must never
+//! block, so it leaves all writing to other threads.
 
 mod batches;
 mod command;
-mod halt;
+mod follow_up;
 mod job;
-mod judge;
 mod list;
 mod order;
+mod outbox;
 mod output;
 mod pipes;
+mod policy;
 mod pool;
 mod preview;
 mod processes;
@@ -27,103 +37,80 @@ mod results;
 mod resume;
 mod retries;
 mod runner;
+mod settings;
+mod slots;
+mod tries;
 
-use std::mem;
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 
 pub use self::command::{
     Command, CommandOptions, FieldSyntax, Syntax, find_program, why_curl_hides_refusals,
 };
+use self::follow_up::FollowUp;
+use self::job::Job;
 use self::list::JobList;
 use self::order::{ReorderBuffer, Settled};
+use self::outbox::{FailRun, Outbox};
+use self::pipes::Piping;
+pub use self::policy::RetryPolicy;
 use self::pool::Pool;
 pub use self::preview::ShellLines;
+use self::processes::Processes;
 pub use self::refusals::{NoRetry, RefusalDetector};
-use self::results::{Report, Results};
+use self::results::{Results, RunLinks};
 pub use self::resume::JobFiles;
-pub use self::retries::RetryPolicy;
-use self::runner::{JobRequest, Runner};
+use self::runner::{Request, Runner};
+pub use self::settings::JobSettings;
+use self::settings::{LEAST_MEMORY, SHARES};
+use self::slots::Slots;
 use crate::bucket::Bucket;
 use crate::console::Console;
-use crate::exit::Exit;
-use crate::input::{QuotaRule, Segment};
+use crate::input::Segment;
 use crate::output::Stamper;
-use crate::pace::Pacer;
 use crate::report::Tally;
-use crate::sys::{self, Poller, Threads};
+use crate::sys::{Poller, Threads};
 
-/// Jobs may hold this much however low `--max-memory` is, so that many small ones can run at once.
-const LEAST_MEMORY: u64 = 2 << 20;
-/// Their output gets one part in this many, and so does the job list. More would save little, as
-/// temporary files are in the page cache.
-const SHARES: u64 = 8;
-/// How long Ctrl-Z waits for the loop, which may be blocked on stderr while no job runs.
+/// How long Ctrl-Z waits for the event loop to stop the jobs. The wait is bounded because the loop
+/// may be blocked on stderr while no job is running.
 const TIME_TO_SUSPEND: Duration = Duration::from_secs(1);
 
-#[derive(Debug)]
-pub struct JobSettings {
-    pub command: Arc<Command>,
-    /// The most records of one job, the quotas that they have to fit together, and the pace of jobs.
-    pub batch: usize,
-    pub quotas: Vec<QuotaRule>,
-    pub pacer: Pacer,
-    pub slots: usize,
-    pub slots_per_key: Option<NonZeroUsize>,
-    pub stdin: bool,
-    pub keep_order: bool,
-    pub line_buffer: bool,
-    pub timeout: Option<Duration>,
-    pub retry: RetryPolicy,
-    pub no_retry: NoRetry,
-    /// Under `--adapt`.
-    pub detector: Option<RefusalDetector>,
-    pub halt_after: Option<NonZeroUsize>,
-    pub done: Option<PathBuf>,
-    pub log: Option<PathBuf>,
-}
-
-/// What the jobs need of the rest of the run.
+/// The parts of the run that the jobs use.
 pub struct Host {
     pub bucket: Arc<Bucket>,
     pub console: Console,
     pub tally: Arc<Tally>,
-    /// How much the jobs may hold.
+    /// The number of bytes that the jobs may use for their records and their buffered output.
     pub memory: u64,
-    /// Is told of an error that ends the run.
+    /// Passes an error that ends the run to the main thread.
     pub on_error: Box<dyn Fn(anyhow::Error) + Send + Sync>,
 }
 
-/// What all threads share of the jobs, and the main thread's handle on them.
+/// The main thread's handle for controlling the jobs.
 pub struct Jobs {
-    settings: JobSettings,
-    host: Host,
-    /// The tries that have started, and whose results have not been dealt with.
+    /// Counts the tries that have started and whose results have not been written yet.
     tries: Pool,
-    /// What the records of those and of retries take, and the index of `--keep-order`.
-    memory: Pool,
-    output_memory: Pool,
-    settled: Settled,
-    /// The records whose jobs were cut short or never started.
-    unsent: Mutex<Vec<Segment>>,
-    was_signalled: AtomicBool,
-    /// The way to the loop, and to the results thread.
-    requests: Sender<JobRequest>,
+    /// Receives the jobs that the end of the run interrupted or kept from starting.
+    unsent: Receiver<Job>,
+    /// Whether a signal is ending the run. The results thread reads this flag.
+    was_signalled: Arc<AtomicBool>,
+    requests: Sender<Request>,
+    /// Wakes the event loop, so that it reads `requests`.
     waker: Waker,
-    reports: Sender<Report>,
-    threads: Threads,
+    results_thread: Threads,
 }
 
 impl Jobs {
-    /// Call this on the main thread, once signals are caught and before other threads start.
-    /// The bucket has to wake the writer through `poller`.
+    /// Starts the results thread. Returns the main thread's handle, the outlet for the writer
+    /// thread, and the filter for the reader thread.
+    ///
+    /// This must be called on the main thread, after signal handlers are installed and before other
+    /// threads start. The bucket must wake the writer through `poller`.
     pub fn start(
         settings: JobSettings,
         files: JobFiles,
@@ -131,94 +118,98 @@ impl Jobs {
         poller: Poller,
         host: Host,
     ) -> Result<(Arc<Self>, Runner, JobList)> {
-        let (requests, for_loop) = crossbeam_channel::unbounded();
-        let (reports, for_results) = crossbeam_channel::unbounded();
-        let memory = host.memory.max(LEAST_MEMORY);
+        let Host { bucket, console, tally, memory, on_error } = host;
+        let (request_sender, requests) = crossbeam_channel::unbounded();
+        let (report_sender, reports) = crossbeam_channel::unbounded();
+        let (unsent_sender, unsent) = crossbeam_channel::unbounded();
+        let memory = memory.max(LEAST_MEMORY);
         let share = memory / SHARES;
-        let jobs = Arc::new(Self {
-            settings,
-            host,
-            tries: Pool::new(u64::MAX),
-            memory: Pool::new(memory - 2 * share),
-            output_memory: Pool::new(share),
-            settled: Settled::default(),
-            unsent: Mutex::default(),
-            was_signalled: false.into(),
-            requests,
-            waker: poller.waker(),
-            reports,
-            threads: Threads::default(),
+        let (record_memory, output_memory) = (Pool::new(memory - 2 * share), Pool::new(share));
+        let bucket_to_stop = bucket.clone();
+        let fail_run: FailRun = Arc::new(move |error| {
+            bucket_to_stop.stop();
+            on_error(error);
         });
-        let settings = &jobs.settings;
+        let jobs = Self {
+            tries: Pool::new(u64::MAX),
+            unsent,
+            was_signalled: Arc::default(),
+            requests: request_sender,
+            waker: poller.waker(),
+            results_thread: Threads::default(),
+        };
+
         let JobFiles { done, listed, log } = files;
-        let new_order = || ReorderBuffer::new(&jobs.memory, jobs.output_memory.clone());
-        let order = settings.keep_order.then(new_order);
-        let results = Results::new(jobs.clone(), order, done, listed.len(), log);
-        let in_order = settings.keep_order.then(|| jobs.clone());
-        let list = JobList::new(settings, listed, share, in_order, jobs.host.console.clone());
-        let runner = Runner::new(jobs.clone(), stamper, poller, for_loop)
+        let settled = settings.keep_order.then(|| Settled::new(report_sender.clone()));
+        let order =
+            settled.clone().map(|it| ReorderBuffer::new(it, &record_memory, &output_memory));
+        let links = RunLinks {
+            console: console.clone(),
+            tally: tally.clone(),
+            fail_run: fail_run.clone(),
+            event_loop: poller.waker(),
+            was_signalled: jobs.was_signalled.clone(),
+        };
+        let results = Results::new(links, order, done, listed.len(), log);
+        let list = JobList::new(&settings, listed, share, settled, console.clone());
+
+        let piping = Piping::choose(&settings, &console);
+        let outbox = Outbox::new(console, report_sender, poller.waker(), jobs.tries.clone());
+        let mut processes = Processes::new(&settings, piping, poller, output_memory)
             .context("cannot set up the running of jobs")?;
-        jobs.threads.spawn(move || results.run(&for_results)).context("cannot start a thread")?;
-        Ok((jobs, runner, list))
+        let slots =
+            Slots::new(&settings, &mut processes, jobs.tries.clone(), record_memory.clone());
+        let command = settings.command.clone();
+        let follow_up =
+            FollowUp::new(settings, piping, &record_memory, bucket, tally, unsent_sender, fail_run);
+        let runner = Runner::new(command, slots, processes, follow_up, outbox, stamper, requests);
+
+        jobs.results_thread
+            .spawn(move || results.run(&reports))
+            .context("cannot start a thread")?;
+        Ok((Arc::new(jobs), runner, list))
     }
 
+    /// Returns the number of tries that are running or whose results are still to be written.
     pub fn running(&self) -> usize {
         self.tries.used() as usize
     }
 
-    /// Notes that a signal ends the run, so that even with stdout closed it does not end quietly.
+    /// Records that a signal is ending the run, so that unfinished jobs are named on stderr even if
+    /// the same Ctrl-C has closed stdout.
     pub fn note_signal(&self) {
         self.was_signalled.store(true, Ordering::Relaxed);
     }
 
     /// Sends SIGTERM to all jobs, and SIGKILL a second later.
     pub fn terminate(&self) {
-        self.request(JobRequest::Terminate);
+        self.request(Request::Terminate);
     }
 
-    /// Breaks off the writing of results, if that is blocked. Repeat it until the jobs have ended.
+    /// Interrupts the results thread if it is blocked in a write. The thread may block again, so
+    /// the caller repeats this until the jobs have ended.
     pub fn interrupt(&self) {
-        self.threads.interrupt();
+        self.results_thread.interrupt();
     }
 
-    /// Stops all jobs, and their clocks, for as long as `pause` takes.
+    /// Stops all jobs, calls `pause`, and lets the jobs continue when `pause` returns.
     pub fn suspend(&self, pause: impl FnOnce()) {
         let (sender, stopped) = crossbeam_channel::bounded(0);
-        self.request(JobRequest::Suspend(sender));
+        self.request(Request::Suspend(sender));
         let _ = stopped.recv_timeout(TIME_TO_SUSPEND);
         pause();
     }
 
+    /// Returns the records of the jobs that were interrupted or never started, in input order.
     pub fn take_unsent(&self) -> Vec<Segment> {
-        let mut unsent = mem::take(&mut *self.unsent.lock().expect("a panic ends the process"));
-        unsent.sort_by_key(Segment::number);
-        unsent
+        let mut unsent: Vec<Job> = self.unsent.try_iter().collect();
+        unsent.sort_by_key(Job::number);
+        unsent.into_iter().map(Job::into_segment).collect()
     }
 
-    fn keep_unsent(&self, record: Segment) {
-        self.unsent.lock().expect("a panic ends the process").push(record);
-    }
-
-    fn request(&self, request: JobRequest) {
-        // The loop may have ended.
+    fn request(&self, request: Request) {
+        // Sending fails only if the event loop has ended, and then no job is left to control.
         let _ = self.requests.send(request);
         self.waker.wake_by_ref();
-    }
-
-    fn report(&self, report: Report) {
-        let _ = self.reports.send(report);
-    }
-
-    /// Ends the run. Once this has returned, no more turns are given.
-    fn fail(&self, error: anyhow::Error) {
-        self.host.bucket.stop();
-        (self.host.on_error)(error);
-    }
-
-    /// When the reader of stdout leaves, as `head` does, leaky ends as quietly as `cat`.
-    fn is_ending_quietly(&self) -> bool {
-        Exit::BrokenPipe.is_quiet()
-            && !self.was_signalled.load(Ordering::Relaxed)
-            && sys::reader_has_gone(sys::stdout())
     }
 }

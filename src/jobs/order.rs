@@ -1,4 +1,7 @@
-//! `--keep-order`: holds results back until every earlier record has been dealt with.
+//! `--keep-order`: buffers each result until the results of all earlier records have been written.
+//!
+//! A record is *settled* when no further result can come for it: its job has had its last try, or
+//! the record was skipped or dropped. A result is due once all records before it are settled.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -6,70 +9,99 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Result;
+use crossbeam_channel::Sender;
 use rangemap::RangeSet;
 
-use super::job::{JobResult, Receipt};
+use super::outbox::{JobResult, Receipt, Report};
 use super::output::{Extent, Output};
 use super::pool::{Claim, Pool};
 
-/// What a result that waits takes in the map.
+/// The estimated bytes that each buffered result takes in the map, wherever its output is stored.
 const ENTRY_MEMORY: u64 = 64;
-/// What it takes beside that and its bytes, while it is in memory.
+/// The estimated overhead in bytes of a result that is buffered in memory and not in a file.
 const RESULT_MEMORY: usize = size_of::<JobResult>() + 128;
-/// Results go on into a new file after this much, so that those that have left free their space.
+/// A new temporary file is started only after the current one has reached this many bytes. Disk
+/// space is freed a whole file at a time, when all results in that file have been written.
 const SHORTEST_FILE: u64 = 64 << 20;
 
-/// The numbers of the records for which no further result will come: they have one, or were
-/// skipped or dropped. As ranges, so that a flood of drops takes no memory.
-#[derive(Default)]
-pub struct Settled(Mutex<RangeSet<u64>>);
+/// The numbers of the settled records, shared by the reader thread and the results thread. They are
+/// stored as ranges, so that a flood of drops takes almost no memory.
+#[derive(Clone)]
+pub struct Settled {
+    numbers: Arc<Mutex<RangeSet<u64>>>,
+    results_thread: Sender<Report>,
+}
 
 impl Settled {
-    pub fn insert(&self, numbers: Range<u64>) {
-        self.0.lock().expect("a panic ends the process").insert(numbers);
+    pub fn new(results_thread: Sender<Report>) -> Self {
+        Self { numbers: Arc::default(), results_thread }
     }
 
+    pub fn insert(&self, numbers: Range<u64>) {
+        self.numbers.lock().expect("a panic ends the process").insert(numbers);
+    }
+
+    /// Settles records that will get no job, and wakes the results thread to check what is due.
+    pub fn skip(&self, ranges: Vec<Range<u64>>) {
+        for numbers in ranges {
+            self.insert(numbers);
+        }
+        // The results thread checks after every report. So if a report is already queued, another
+        // is not needed, and a flood of drops cannot fill the channel.
+        if self.results_thread.is_empty() {
+            let _ = self.results_thread.send(Report::Settled);
+        }
+    }
+
+    /// Returns the lowest record number that is not settled. Numbers start at 1.
     pub fn first_unsettled(&self) -> u64 {
-        self.0.lock().expect("a panic ends the process").get(&1).map_or(1, |range| range.end)
+        let numbers = self.numbers.lock().expect("a panic ends the process");
+        numbers.get(&1).map_or(1, |range| range.end)
     }
 }
 
-/// Results by the number of their first record.
+/// The results that are waiting for an earlier record to be settled.
 pub struct ReorderBuffer {
+    pub settled: Settled,
+    /// The buffered results, by the number of their job's first record.
     waiting: BTreeMap<u64, Waiting>,
     entry_memory: Claim,
     output_memory: Pool,
-    /// The file that results are added to, and its length. They share files, since any number of
-    /// them may wait.
+    /// The temporary file to which results are being appended. Results share files, because there
+    /// may be more waiting results than file descriptors.
     file: Weak<File>,
     file_length: u64,
+    /// The total size of the results that are waiting in temporary files.
     bytes_in_files: u64,
 }
 
 enum Waiting {
     Memory(Box<(JobResult, Claim)>),
-    /// Three numbers for the receipt, its two texts, and the output.
+    /// A result stored as three `u64` values (the record count and the lengths of the next two
+    /// parts), the job's name, its `--done` entries, and its output.
     File(Extent),
 }
 
 impl ReorderBuffer {
-    pub fn new(memory: &Pool, output_memory: Pool) -> Self {
+    pub fn new(settled: Settled, memory: &Pool, output_memory: &Pool) -> Self {
         Self {
+            settled,
             waiting: BTreeMap::new(),
             entry_memory: memory.claim(0),
-            output_memory,
+            output_memory: output_memory.clone(),
             file: Weak::new(),
             file_length: 0,
             bytes_in_files: 0,
         }
     }
 
-    /// If no file can take it, the result stays in memory, and the error is returned.
+    /// Buffers the result of the job `number`. If the result needs a temporary file and that fails,
+    /// the result is kept in memory and the error is returned.
     pub fn push(&mut self, number: u64, result: JobResult) -> Result<()> {
         self.entry_memory.grow(ENTRY_MEMORY);
         let size = RESULT_MEMORY + result.receipt.name.len() + result.receipt.entries.len();
         let claim = self.output_memory.claim(size as u64);
-        // The other half is for the jobs that run.
+        // Buffered results may use half of the output memory. The other half is for running jobs.
         let fits = self.output_memory.used() < self.output_memory.limit / 2;
         let mut outcome = Ok(());
         if !fits || !result.output.is_in_memory() {
@@ -85,9 +117,15 @@ impl ReorderBuffer {
         outcome
     }
 
-    /// The first result, if its number is below `limit`.
-    pub fn pop_before(&mut self, limit: u64) -> Option<Result<JobResult>> {
-        let waiting = self.waiting.first_entry().filter(|first| *first.key() < limit)?.remove();
+    /// Removes and returns the first result, if all records before it are settled.
+    pub fn pop_due(&mut self) -> Option<Result<JobResult>> {
+        let (&first, _) = self.waiting.first_key_value()?;
+        if first < self.settled.first_unsettled() { self.pop_first() } else { None }
+    }
+
+    /// Removes and returns the first result. It is an error if the result cannot be read back.
+    pub fn pop_first(&mut self) -> Option<Result<JobResult>> {
+        let (_, waiting) = self.waiting.pop_first()?;
         self.entry_memory.shrink(ENTRY_MEMORY);
         Some(match waiting {
             Waiting::Memory(held) => Ok(held.0),
@@ -96,7 +134,8 @@ impl ReorderBuffer {
     }
 
     fn store(&mut self, JobResult { receipt, output }: &JobResult) -> Result<Extent> {
-        // Files grow with what waits, so that few are open.
+        // The size limit of a file grows with the amount that is buffered, so that only a few files
+        // are ever open.
         let has_room = self.file_length < SHORTEST_FILE.max(self.bytes_in_files / 2);
         let mut extent = match self.file.upgrade() {
             Some(file) if has_room => {
@@ -137,24 +176,26 @@ mod tests {
     fn results_come_out_in_order_from_memory_and_from_the_file() {
         for limit in [0, 1200, 1 << 20] {
             let memory = Pool::new(limit);
-            let mut buffer = ReorderBuffer::new(&memory, memory.clone());
+            let settled = Settled::new(crossbeam_channel::unbounded().0);
+            let mut buffer = ReorderBuffer::new(settled.clone(), &memory, &memory);
             let receipt = |number: u8| Receipt {
                 records: number.into(),
                 name: number.to_string(),
                 entries: vec![number; 2],
             };
             for number in [7, 3, 2, 6] {
-                let mut output = Output::new(&memory);
+                let mut output = Output::new(None, &memory);
                 output.append(&[number; 9]).unwrap();
                 buffer.push(number.into(), JobResult { receipt: receipt(number), output }).unwrap();
             }
-            for (limit, due) in [(1, &[][..]), (4, &[2, 3]), (8, &[6, 7])] {
+            for (numbers, due) in [(2..4, &[][..]), (1..2, &[2, 3]), (4..8, &[6, 7])] {
+                settled.insert(numbers);
                 for &number in due {
-                    let result = buffer.pop_before(limit).unwrap().unwrap();
+                    let result = buffer.pop_due().unwrap().unwrap();
                     assert_eq!(result.receipt, receipt(number));
                     assert_eq!(result.output.contents(), [number; 9]);
                 }
-                assert!(buffer.pop_before(limit).is_none());
+                assert!(buffer.pop_due().is_none());
             }
             assert_eq!(memory.used(), 0);
         }

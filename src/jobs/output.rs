@@ -1,4 +1,5 @@
-//! What a job has written, until it can be passed on: in memory, or in a temporary file.
+//! Buffers a job's output until it can be written: in memory, or in a temporary file if it is
+//! large.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -9,24 +10,30 @@ use anyhow::{Context, Result, anyhow};
 use memchr::memchr2_iter;
 
 use super::pool::{Claim, Pool};
+use crate::console::Console;
 use crate::quote::quoted_name;
 
-/// So that one large output leaves the memory to the many small ones.
+/// An output of more bytes than this moves to a temporary file, so that one large output does not
+/// use up the memory for many small ones.
 const LARGEST_IN_MEMORY: usize = 1 << 20;
+/// The number of bytes that are read back from a file, or tagged, at a time.
 const PIECE: usize = 128 << 10;
 
 pub struct Output {
-    store: Storage,
+    storage: Storage,
+    /// Accounts for the capacity of the buffer while the output is in memory.
     claim: Claim,
-    /// It is added when the output is read, which keeps that work off the loop.
+    /// The `--tag` prefix. It is inserted when the output is read back, so that the event loop does
+    /// not have to do that work.
     tag: Option<Tag>,
 }
 
-/// What each line starts with.
+/// The prefix that `--tag` puts before each line of output.
 #[derive(Clone)]
 pub struct Tag {
     pub text: Arc<[u8]>,
-    /// What ends a line beside a newline: CR on stderr, for progress meters, or else the same.
+    /// A second byte that ends a line, besides newline. It is CR on stderr, where progress meters
+    /// use CR, and newline on stdout.
     pub other_ending: u8,
 }
 
@@ -35,7 +42,8 @@ enum Storage {
     File(Extent),
 }
 
-/// A part of a temporary file. The file is gone once its last extent is.
+/// A range of bytes in an unnamed temporary file. The file is deleted when its last extent is
+/// dropped.
 pub struct Extent {
     pub file: Arc<File>,
     pub start: u64,
@@ -43,20 +51,22 @@ pub struct Extent {
 }
 
 impl Output {
-    pub fn new(memory: &Pool) -> Self {
-        Self::tagged(None, memory)
+    /// Returns an empty output that is not meant to be appended to.
+    pub fn empty() -> Self {
+        Self::new(None, &Pool::new(0))
     }
 
-    pub fn tagged(tag: Option<Tag>, memory: &Pool) -> Self {
-        Self { store: Storage::Memory(Vec::new()), claim: memory.claim(0), tag }
+    /// Returns an empty output whose buffer will be counted in `memory`.
+    pub fn new(tag: Option<Tag>, memory: &Pool) -> Self {
+        Self { storage: Storage::Memory(Vec::new()), claim: memory.claim(0), tag }
     }
 
     pub fn in_file(extent: Extent, memory: &Pool) -> Self {
-        Self { store: Storage::File(extent), claim: memory.claim(0), tag: None }
+        Self { storage: Storage::File(extent), claim: memory.claim(0), tag: None }
     }
 
     pub fn len(&self) -> u64 {
-        match &self.store {
+        match &self.storage {
             Storage::Memory(bytes) => bytes.len() as u64,
             Storage::File(extent) => extent.end - extent.start,
         }
@@ -67,30 +77,33 @@ impl Output {
     }
 
     pub fn is_in_memory(&self) -> bool {
-        matches!(self.store, Storage::Memory(_))
+        matches!(self.storage, Storage::Memory(_))
     }
 
+    /// Appends `bytes`. The output first moves to a temporary file if it is too large for memory.
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        if let Storage::Memory(held) = &self.store
+        if let Storage::Memory(held) = &self.storage
             && !bytes.is_empty()
             && (held.len() + bytes.len() > LARGEST_IN_MEMORY || self.claim.pool().is_used_up())
         {
             let mut extent = Extent::in_new_file()?;
             extent.append(held)?;
-            self.store = Storage::File(extent);
+            self.storage = Storage::File(extent);
             self.claim = self.claim.pool().claim(0);
         }
         self.store(bytes)
     }
 
-    /// Moves out all that it holds, followed by `bytes`, to be passed on at once.
+    /// Appends `bytes`, and returns the whole output, leaving `self` empty. The caller writes the
+    /// result at once, so it is never moved to a file.
     pub fn take_with(&mut self, bytes: &[u8]) -> Result<Self> {
         self.store(bytes)?;
-        let empty = Self::tagged(self.tag.clone(), self.claim.pool());
+        let empty = Self::new(self.tag.clone(), self.claim.pool());
         Ok(mem::replace(self, empty))
     }
 
-    /// Calls `take` with each piece in turn. None is empty.
+    /// Calls `take` with each successive piece of the output, with tags inserted. No piece is
+    /// empty. Tagged output always ends in a line ending.
     pub fn read(&self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let Some(Tag { text, other_ending }) = &self.tag else { return self.read_stored(take) };
         let ends_line = |byte: u8| byte == b'\n' || byte == *other_ending;
@@ -119,10 +132,23 @@ impl Output {
         if tagged.is_empty() { Ok(()) } else { take(&tagged) }
     }
 
-    /// Up to `most` bytes from the start, with no tags. Empty if they cannot be read back.
+    /// Writes the output to stderr. Returns whether the output is empty or ends in a newline.
+    pub fn copy_to(&self, console: &Console) -> bool {
+        let mut ends_line = true;
+        // A read error is ignored, because this copy is only for the user's information.
+        let _ = self.read(|piece| {
+            console.write(piece);
+            ends_line = piece.ends_with(b"\n");
+            Ok(())
+        });
+        ends_line
+    }
+
+    /// Returns up to `most` bytes from the start of the output, without tags. The result is empty
+    /// if the temporary file cannot be read.
     pub fn start(&self, most: usize) -> Vec<u8> {
         let length = self.len().min(most as u64) as usize;
-        match &self.store {
+        match &self.storage {
             Storage::Memory(bytes) => bytes[..length].into(),
             Storage::File(Extent { file, start, .. }) => {
                 let mut bytes = vec![0; length];
@@ -132,7 +158,7 @@ impl Output {
     }
 
     fn read_stored(&self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        match &self.store {
+        match &self.storage {
             Storage::Memory(bytes) if bytes.is_empty() => Ok(()),
             Storage::Memory(bytes) => take(bytes),
             Storage::File(extent) => {
@@ -149,7 +175,7 @@ impl Output {
     }
 
     fn store(&mut self, bytes: &[u8]) -> Result<()> {
-        match &mut self.store {
+        match &mut self.storage {
             Storage::Memory(held) => {
                 let before = held.capacity();
                 held.extend_from_slice(bytes);
@@ -163,16 +189,17 @@ impl Output {
 
 impl Extent {
     pub fn in_new_file() -> Result<Self> {
-        Ok(Self { file: tempfile::tempfile().map_err(no_room)?.into(), start: 0, end: 0 })
+        Ok(Self { file: tempfile::tempfile().map_err(storage_error)?.into(), start: 0, end: 0 })
     }
 
-    /// For the last extent of its file.
+    /// Writes `bytes` at the end of the extent, which must be the last extent in its file.
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, self.end).map_err(no_room)?;
+        self.file.write_all_at(bytes, self.end).map_err(storage_error)?;
         self.end += bytes.len() as u64;
         Ok(())
     }
 
+    /// Fills `buffer` from the start of the extent, and removes those bytes from the extent.
     pub fn take_front(&mut self, buffer: &mut [u8]) -> Result<()> {
         self.file.read_exact_at(buffer, self.start).context("cannot read back a job's output")?;
         self.start += buffer.len() as u64;
@@ -180,7 +207,7 @@ impl Extent {
     }
 }
 
-fn no_room(error: io::Error) -> anyhow::Error {
+fn storage_error(error: io::Error) -> anyhow::Error {
     let directory = quoted_name(env::temp_dir());
     anyhow!("cannot keep the output of jobs in {directory}: {error}; set TMPDIR to another place")
 }
@@ -201,7 +228,7 @@ mod tests {
     #[test]
     fn output_moves_to_a_file_when_memory_is_used_up_and_gives_the_memory_back() {
         let memory = Pool::new(100_000);
-        let mut output = Output::new(&memory);
+        let mut output = Output::new(None, &memory);
         let bytes: Vec<u8> = (0..400_000_u32).map(|number| (number % 251) as u8).collect();
         for piece in bytes.chunks(30_000) {
             output.append(piece).unwrap();

@@ -1,4 +1,4 @@
-//! Our ends of a running job's stdin, stdout and stderr. None of them ever blocks.
+//! leaky's ends of the pipes for a running job's stdin, stdout and stderr. All are non-blocking.
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
@@ -6,19 +6,21 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::outbox::{Outbox, StdStream};
 use super::output::{Output, Tag};
 use super::pool::Pool;
-use super::results::Outbox;
+use super::settings::JobSettings;
+use crate::console::Console;
 use crate::sys::{PipeSize, Poller};
 
-/// How much of the end of a job's stderr is kept.
+/// The number of bytes kept from the end of a job's stderr, for the policy and the job log.
 const STDERR_TAIL: usize = 8 << 10;
-/// A job's pipe grows to this fraction of its output. All pipes of a user share one allowance, so
-/// only large outputs get a large one.
+/// A job's pipe is enlarged to `bytes read so far / OUTPUT_PER_PIPE_BYTE`. Linux limits the total
+/// size of one user's pipes, so only a job with a large output gets a large pipe.
 const OUTPUT_PER_PIPE_BYTE: u64 = 64;
 
-/// Which of a job's streams go through leaky. They are pipes and not files, because a job that
-/// opens /dev/stdout would truncate a file.
+/// Says which of a job's streams go through a pipe to leaky. Output is collected through pipes and
+/// not files, because a job that opens /dev/stdout would truncate a file.
 #[derive(Clone, Copy)]
 pub struct Piping {
     pub stdin: bool,
@@ -26,60 +28,88 @@ pub struct Piping {
     pub stderr: Passing,
 }
 
-/// How what a job writes gets to leaky's own stdout or stderr.
+/// How a job's output reaches leaky's own stdout or stderr.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Passing {
-    /// The job writes there itself.
+    /// The job inherits leaky's stream and writes to it directly.
     Direct,
+    /// leaky passes output on as soon as it is read.
     AtOnce,
+    /// leaky passes on each line when the line is complete.
     ByLine,
+    /// leaky buffers all the output until the try has ended.
     AtEnd,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum StdStream {
-    Stdout = 1,
-    Stderr = 2,
-}
-
-/// What came of reading a pipe.
+/// The result of reading from a job's pipe.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flow {
+    /// Some bytes were read, and the pipe may hold more.
     Data,
-    /// It is empty or closed. A short read does not tell: `O_DIRECT` gives a packet at a time.
-    Dry,
-    /// It was not read, as too much waits for leaky's own stream.
-    Held,
-    /// What was read could not be kept, which ends the run.
+    /// The pipe is empty or closed. A short read does not prove this, because a pipe in `O_DIRECT`
+    /// mode returns one packet for each read.
+    Empty,
+    /// The pipe was not read, because too much output is waiting for leaky's own stdout or stderr.
+    Blocked,
+    /// The bytes that were read could not be stored, which ends the run.
     Lost,
 }
 
-/// A job's stdout or stderr.
-pub struct Tap {
+/// leaky's end of a job's stdout or stderr.
+pub struct OutputPipe {
     pub stream: StdStream,
     passing: Passing,
+    /// `None` after the pipe has been closed, and if the job writes directly to our own stream.
     pipe: Option<PipeReader>,
     pipe_size: PipeSize,
+    /// Whether the poller has reported data and no read has found the pipe empty since.
     is_readable: bool,
     bytes_read: u64,
-    /// What has not been passed on.
+    /// The output that has been read and not yet passed to the outbox.
     output: Output,
+    /// The last `STDERR_TAIL` bytes that were read. Always empty for stdout.
     tail: Vec<u8>,
 }
 
-/// Input that did not fit into its pipe at once.
-pub struct Feed {
+/// leaky's end of a job's stdin, kept for as long as some of the input is still to be written.
+pub struct InputPipe {
     pipe: PipeWriter,
     bytes: Vec<u8>,
     written: usize,
 }
 
 impl Piping {
+    /// Chooses the least buffering that the options allow.
+    pub fn choose(settings: &JobSettings, console: &Console) -> Self {
+        let may_retry = settings.detector.is_some() || settings.retry.retries > 0;
+        let may_run_again = may_retry || settings.done.is_some();
+        let output_could_interleave =
+            settings.slots > 1 || settings.keep_order || console.beside_stdout().has_progress();
+        let has_tag = settings.command.has_tag();
+        let stdout = if (may_run_again || output_could_interleave) && !settings.line_buffer {
+            Passing::AtEnd
+        } else if has_tag || settings.line_buffer {
+            Passing::ByLine
+        } else {
+            Passing::Direct
+        };
+        let stderr = if has_tag {
+            Passing::ByLine
+        } else if may_retry || settings.log.is_some() || console.has_progress() {
+            Passing::AtOnce
+        } else {
+            Passing::Direct
+        };
+        Self { stdin: settings.stdin, stdout, stderr }
+    }
+
+    /// Returns the bytes that each try needs for the end of its stderr.
     pub fn tail_memory(self) -> u64 {
         if self.stderr == Passing::Direct { 0 } else { STDERR_TAIL as u64 }
     }
 
-    /// Its pipes, and a temporary file for each output that is held back.
+    /// Returns the maximum number of files that leaky has open for one try: its pipes, and a
+    /// temporary file for each stream that is buffered.
     pub fn files_per_job(self) -> u64 {
         let files = |passing| match passing {
             Passing::Direct => 0,
@@ -90,17 +120,17 @@ impl Piping {
     }
 }
 
-impl StdStream {
-    fn other_ending(self) -> u8 {
-        match self {
-            Self::Stdout => b'\n',
-            Self::Stderr => b'\r',
-        }
+/// Returns the byte that ends a line on `stream`, besides newline. Progress meters on stderr use CR.
+fn other_ending(stream: StdStream) -> u8 {
+    match stream {
+        StdStream::Stdout => b'\n',
+        StdStream::Stderr => b'\r',
     }
 }
 
-impl Tap {
-    /// Also returns the job's end, if there is a pipe.
+impl OutputPipe {
+    /// Creates the pipe, and registers it with `poller` as `token`. Returns leaky's end and the
+    /// job's end. With `Passing::Direct` there is no pipe, and the job's end is `None`.
     pub fn open(
         stream: StdStream,
         passing: Passing,
@@ -113,25 +143,25 @@ impl Tap {
         if let Some(pipe) = &pipe {
             poller.watch_input(pipe, token)?;
         }
-        let other_ending = stream.other_ending();
-        let tap = Self {
+        let other_ending = other_ending(stream);
+        let our_end = Self {
             stream,
             passing,
             pipe,
             pipe_size: PipeSize::default(),
             is_readable: false,
             bytes_read: 0,
-            output: Output::tagged(tag.map(|text| Tag { text, other_ending }), memory),
+            output: Output::new(tag.map(|text| Tag { text, other_ending }), memory),
             tail: Vec::new(),
         };
-        Ok((tap, job_end))
+        Ok((our_end, job_end))
     }
 
     pub fn is_open(&self) -> bool {
         self.pipe.is_some()
     }
 
-    pub fn hang_up(&mut self) {
+    pub fn close(&mut self) {
         self.pipe = None;
     }
 
@@ -139,22 +169,23 @@ impl Tap {
         self.is_readable
     }
 
-    /// Returns whether it is news that the pipe can be read.
-    pub fn note_event(&mut self) -> bool {
+    /// Records that the poller has reported data. Returns false if the pipe was already marked.
+    pub fn mark_readable(&mut self) -> bool {
         !std::mem::replace(&mut self.is_readable, true)
     }
 
-    /// Reads one `buffer`, unless that has to wait.
-    pub fn pump(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> Flow {
+    /// Reads from the pipe once, unless the outbox has no room for the output.
+    pub fn read_once(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> Flow {
         if self.passing != Passing::AtEnd && outbox.is_full(self.stream) {
-            return Flow::Held;
+            return Flow::Blocked;
         }
         let flow = self.read(buffer, outbox);
         self.is_readable = flow == Flow::Data;
         flow
     }
 
-    /// Reads what is in the pipe now, and its end if that follows.
+    /// Reads everything that is in the pipe now, and notices if the pipe then closes. This returns
+    /// even if another process keeps writing.
     pub fn drain(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> Flow {
         let unread = self.pipe.as_ref().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok());
         let last = self.bytes_read + unread.unwrap_or(0);
@@ -166,19 +197,20 @@ impl Tap {
         }
     }
 
-    /// What has not been passed on, and the end of a stderr.
+    /// Returns the output that has not been passed on, and the last bytes of the stream if it is
+    /// stderr.
     pub fn into_parts(self) -> (Output, Vec<u8>) {
         (self.output, self.tail)
     }
 
     fn read(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> Flow {
-        let Some(pipe) = &mut self.pipe else { return Flow::Dry };
+        let Some(pipe) = &mut self.pipe else { return Flow::Empty };
         let count = match pipe.read(buffer) {
             Ok(count @ 1..) => count,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Flow::Dry,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Flow::Empty,
             _ => {
                 self.pipe = None;
-                return Flow::Dry;
+                return Flow::Empty;
             }
         };
         self.bytes_read += count as u64;
@@ -193,6 +225,7 @@ impl Tap {
         Flow::Data
     }
 
+    /// Passes on the part of `bytes` that `self.passing` allows, and buffers the rest.
     fn keep(&mut self, bytes: &[u8], outbox: &mut Outbox) -> Result<()> {
         if self.stream == StdStream::Stderr {
             let fresh = &bytes[bytes.len().saturating_sub(STDERR_TAIL)..];
@@ -202,7 +235,7 @@ impl Tap {
         let ready = match self.passing {
             Passing::AtEnd => 0,
             Passing::ByLine => {
-                memchr::memrchr2(b'\n', self.stream.other_ending(), bytes).map_or(0, |at| at + 1)
+                memchr::memrchr2(b'\n', other_ending(self.stream), bytes).map_or(0, |at| at + 1)
             }
             Passing::AtOnce | Passing::Direct => bytes.len(),
         };
@@ -213,8 +246,9 @@ impl Tap {
     }
 }
 
-impl Feed {
-    /// Returns what is left to feed, and the job's end.
+impl InputPipe {
+    /// Creates the pipe, and writes as much of `bytes` as fits. Returns leaky's end, or `None` if
+    /// everything has been written, and the job's end.
     pub fn open(
         bytes: Vec<u8>,
         poller: &Poller,
@@ -222,13 +256,14 @@ impl Feed {
     ) -> io::Result<(Option<Self>, Option<PipeReader>)> {
         let (job_end, pipe) = io::pipe()?;
         poller.watch_output(&pipe, token)?;
-        let mut feed = Some(Self { pipe, bytes, written: 0 });
-        feed.take_if(Self::advance);
-        Ok((feed, Some(job_end)))
+        let mut our_end = Some(Self { pipe, bytes, written: 0 });
+        our_end.take_if(Self::write_more);
+        Ok((our_end, Some(job_end)))
     }
 
-    /// Writes what fits. Returns whether that was all, or all that the job wants.
-    pub fn advance(&mut self) -> bool {
+    /// Writes as much as the pipe takes. Returns true if all input is written or the job has closed
+    /// its stdin.
+    pub fn write_more(&mut self) -> bool {
         while self.written < self.bytes.len() {
             match self.pipe.write(&self.bytes[self.written..]) {
                 Ok(count) => self.written += count,

@@ -1,19 +1,29 @@
-//! Counts what the jobs hold, whichever thread it has been passed to.
+//! Shared counters for the resources that jobs use, such as memory and slots.
+//!
+//! A [`Claim`] travels with the data that it accounts for. So the amount is released when the data
+//! is dropped, on whichever thread that happens.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The limit is soft: a claim always succeeds, and whoever can wait asks first.
+/// A shared counter with a soft limit. Claiming always succeeds, so a caller that is able to wait
+/// checks [`Self::is_used_up`] first. Clones share the counter.
 #[derive(Clone)]
 pub struct Pool {
     used: Arc<AtomicU64>,
     pub limit: u64,
 }
 
-/// A part of a pool, which is given back when this is dropped.
+/// An amount that counts as used in a pool until this value is dropped.
 pub struct Claim {
     pool: Pool,
     amount: u64,
+}
+
+/// The claims that a try holds from its start until its result has been written.
+pub struct Claims {
+    pub _try: Claim,
+    pub _memory: Claim,
 }
 
 impl Pool {

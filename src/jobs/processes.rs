@@ -1,383 +1,497 @@
-//! The processes of the running jobs: starts them, moves their input and output, times them out
-//! and reaps them. One thread owns all of this, and it sleeps only in [`Processes::wait`].
+//! The processes of the running tries: starts them, moves their input and output, times them out
+//! and reaps them. The event loop owns all of this, and sleeps only in [`Processes::wait`].
+//!
+//! ```text
+//! Alive --(time-out, end of run)--> Terminating --(reaped)--> Exited --(stdout closed)--> a Try
+//!   +-------------------------(reaped)--------------------------^
+//! ```
+//!
+//! Deadlines and process IDs are found by scanning the one map of processes. That happens only when
+//! a process has exited or a deadline has passed, when `waitpid` has to scan all children anyway.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use super::Jobs;
 use super::command::CommandLine;
-use super::job::{Claims, End, Job, Stop, Try};
-use super::pipes::{Feed, Flow, Piping, StdStream, Tap};
-use super::results::Outbox;
+use super::job::Job;
+use super::outbox::{Outbox, StdStream};
+use super::pipes::{Flow, InputPipe, OutputPipe, Piping};
+use super::pool::{Claims, Pool};
+use super::settings::JobSettings;
+use super::tries::{Ending, Try};
 use crate::input::Key;
 use crate::pace::Time;
 use crate::sys::{self, Child, Launch, Poller, Reaper, Signal, Spawner, Status};
 
-/// The environment variables that leaky sets for a job.
+/// The environment variable that tells a job the number of its try.
 const TRY: &str = "LEAKY_TRY";
+/// The environment variable that tells a job how many records of its key were dropped before it.
 const DROPPED: &str = "LEAKY_DROPPED";
 /// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
-/// When a process has ended and something else still holds its stdout, such as a `tee`, that is
-/// read until it has been quiet for this long, or for the longer time in all.
+/// After a process has ended, a background process such as `tee` may still hold its stdout. The
+/// output counts as complete once that pipe has been quiet for this long.
 const QUIET: Duration = Duration::from_secs(1);
+/// Output that is still arriving this long after its process ended is cut off, and the try fails.
 const LONGEST_LINGER: Duration = Duration::from_secs(10);
-/// What a pipe holds by default.
+/// The size of one read from a job's pipe, which is a pipe's default capacity.
 const READ_SIZE: usize = 64 << 10;
-/// A pipe's token is three times the id of its process, plus its descriptor there. Ids start at 1.
+/// The poller identifies a pipe by a token: `try ID * TOKENS_PER_TRY + the job's file descriptor`.
+const TOKENS_PER_TRY: usize = 3;
+/// The poller's token for SIGCHLD. No pipe has this token, because try IDs start at 1.
 const CHILD_ENDED: usize = 0;
 
+/// Identifies a running try. IDs increase in the order of starts and are never reused.
+type TryId = usize;
+
 pub struct Processes {
-    jobs: Arc<Jobs>,
+    pub piping: Piping,
+    timeout: Option<Duration>,
+    /// Whether successful tries are returned in the order of their starts, as `-j1` promises.
+    keeps_start_order: bool,
+    output_memory: Pool,
     poller: Poller,
     reaper: Reaper,
     spawner: Spawner,
-    pub piping: Piping,
-    no_input: File,
+    dev_null: File,
+    /// The buffer for all reads from the jobs' pipes.
     buffer: Vec<u8>,
-    last_id: usize,
-    by_id: HashMap<usize, Process>,
-    /// The ids of those that have not been reaped.
-    alive: HashMap<Child, usize>,
-    alive_by_key: HashMap<Key, usize>,
-    /// Those that have, and whose stdout may still be open.
-    exited: BTreeMap<usize, Exited>,
-    /// The tokens of the pipes that may have more to read. An event comes only for new data.
+    last_id: TryId,
+    /// Every try that has started and has not been returned by `wait` yet.
+    running: BTreeMap<TryId, Box<Process>>,
+    alive: AliveCount,
+    /// No process in `running` has a deadline before this time.
+    next_deadline: Time,
+    /// The tokens of the pipes that may have more to read. The poller reports only new data, so a
+    /// pipe stays in this queue until a read finds it empty.
     readable: VecDeque<usize>,
-    /// Whether any of them can be read without waiting for leaky's own stdout or stderr.
-    is_flowing: bool,
-    /// When each try runs out of time. All have the same `--timeout`, so the first is the soonest.
-    deadlines: BTreeMap<usize, Time>,
-    /// The groups that have had SIGTERM, and when each is due its SIGKILL.
-    doomed: VecDeque<(Time, Child)>,
+    /// Whether a pipe in `readable` can be read now, without waiting for our own stdout or stderr.
+    can_read_now: bool,
+    /// The process groups that have had SIGTERM, each with the time for its SIGKILL, earliest first.
+    /// A group can outlive its try, so this is not part of `running`.
+    awaiting_sigkill: VecDeque<(Time, Child)>,
+}
+
+/// A process that has just been started, with our ends of its pipes.
+pub struct Spawned {
+    child: Child,
+    try_number: u32,
+    started_at: Time,
+    stdin: Option<InputPipe>,
+    stdout: OutputPipe,
+    stderr: OutputPipe,
 }
 
 struct Process {
+    state: State,
+    spawned: Spawned,
     job: Job,
     claims: Claims,
-    child: Child,
-    started_at: Time,
-    /// For how long Ctrl-Z has stopped it.
+    /// The total time for which Ctrl-Z has stopped the process.
     suspended: Duration,
-    stop: Option<Stop>,
-    stdin: Option<Feed>,
-    stdout: Tap,
-    stderr: Tap,
+}
+
+enum State {
+    /// The process is running, and will be terminated at `timeout_at`, which may be `Time::NEVER`.
+    Alive { timeout_at: Time },
+    /// The process has had SIGTERM. `ending` is the variant of [`Ending`] that says why.
+    Terminating { ending: fn(Status) -> Ending },
+    /// The process has been reaped, but a background process may still hold its stdout open.
+    Exited(Exited),
 }
 
 struct Exited {
-    status: Status,
+    ending: Ending,
     duration: Duration,
+    /// When stdout counts as complete, unless more output arrives before then.
     quiet_at: Time,
+    /// When stdout is cut off, even if output is still arriving.
     cut_off_at: Time,
 }
 
+/// Counts the processes that have not been reaped, in all and for each key.
+#[derive(Default)]
+struct AliveCount {
+    total: usize,
+    by_key: HashMap<Key, usize>,
+}
+
 impl Processes {
-    /// Call this on the main thread, once signals are caught and before other threads start.
-    pub fn new(poller: Poller, piping: Piping, jobs: Arc<Jobs>) -> io::Result<Self> {
+    /// This must be called on the main thread before other threads start, because they have to
+    /// inherit a signal mask that blocks SIGCHLD. Buffered output is counted in `output_memory`.
+    pub fn new(
+        settings: &JobSettings,
+        piping: Piping,
+        poller: Poller,
+        output_memory: Pool,
+    ) -> io::Result<Self> {
         let reaper = Reaper::new()?;
         poller.watch_input(&reaper, CHILD_ENDED)?;
         Ok(Self {
+            piping,
+            timeout: settings.timeout,
+            keeps_start_order: settings.slots == 1,
+            output_memory,
             poller,
             reaper,
             spawner: Spawner::new(&[TRY, DROPPED]),
-            piping,
-            jobs,
-            no_input: File::open("/dev/null")?,
+            dev_null: File::open("/dev/null")?,
             buffer: vec![0; READ_SIZE],
             last_id: 0,
-            by_id: HashMap::new(),
-            alive: HashMap::new(),
-            alive_by_key: HashMap::new(),
-            exited: BTreeMap::new(),
+            running: BTreeMap::new(),
+            alive: AliveCount::default(),
+            next_deadline: Time::NEVER,
             readable: VecDeque::new(),
-            is_flowing: false,
-            deadlines: BTreeMap::new(),
-            doomed: VecDeque::new(),
+            can_read_now: false,
+            awaiting_sigkill: VecDeque::new(),
         })
     }
 
-    /// Raises the limit on open files for so many tries at once. Returns how many it allows.
-    pub fn allow(&mut self, tries: u64) -> u64 {
+    /// Raises the limit on open files so that `tries` tries can run at once, if the system allows
+    /// it. Returns the number of tries that the new limit permits, from 1 to `tries`.
+    pub fn raise_file_limit(&mut self, tries: u64) -> u64 {
         let each = self.piping.files_per_job();
         let files = self.spawner.allow_files(tries.saturating_mul(each));
         files.checked_div(each).unwrap_or(tries).clamp(1, tries)
     }
 
-    /// The tries whose process has ended, and whose output is still being collected.
-    pub fn lingering(&self) -> u64 {
-        self.exited.len() as u64
-    }
-
+    /// Returns the number of processes that have not been reaped.
     pub fn alive(&self) -> usize {
-        self.alive.len()
+        self.alive.total
     }
 
-    pub fn alive_of(&self, key: Key) -> usize {
-        self.alive_by_key.get(&key).copied().unwrap_or(0)
+    pub fn alive_with_key(&self, key: Key) -> usize {
+        self.alive.by_key.get(&key).copied().unwrap_or(0)
+    }
+
+    /// Returns the number of tries whose process has ended but whose output is still being read.
+    pub fn lingering(&self) -> u64 {
+        (self.running.len() - self.alive.total) as u64
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
+        self.running.is_empty()
     }
 
-    /// Whether anything is left of the groups that have had SIGTERM. These are no children of
-    /// ours, so no event tells of their end.
+    /// Returns whether any process is left in the groups that have had SIGTERM. The caller has to
+    /// poll this, because those processes are not our children and their end raises no SIGCHLD.
     pub fn has_leftovers(&self) -> bool {
-        self.doomed.iter().any(|(_, child)| child.group_exists())
+        self.awaiting_sigkill.iter().any(|(_, child)| child.group_exists())
     }
 
-    /// Gives the job back if no process could be started.
-    pub fn start(
-        &mut self,
-        job: Job,
-        claims: Claims,
-        line: &CommandLine,
-    ) -> Result<(), Box<(Job, io::Error)>> {
+    /// Starts the process for a try of `job`. The caller passes the result to [`Self::add`] at once.
+    pub fn spawn(&mut self, job: &Job, try_number: u32, line: &CommandLine) -> io::Result<Spawned> {
         if self.last_id == 0 {
             self.reaper.attach();
         }
         self.last_id += 1;
         let started_at = sys::now();
-        let (child, stdin, stdout, stderr) = match self.spawn(&job, line) {
-            Ok(spawned) => spawned,
-            Err(error) => return Err((job, error).into()),
+        let first_token = self.last_id * TOKENS_PER_TRY;
+        let open = |stream, passing, tag: &Option<_>| {
+            let (token, memory) = (first_token + stream as usize, &self.output_memory);
+            OutputPipe::open(stream, passing, tag.clone(), memory, &self.poller, token)
         };
-        if let Some(timeout) = self.jobs.settings.timeout {
-            self.deadlines.insert(self.last_id, sys::now() + timeout);
-        }
-        self.alive.insert(child, self.last_id);
-        *self.alive_by_key.entry(job.0.key).or_default() += 1;
-        let (suspended, stop) = (Duration::ZERO, None);
-        let process =
-            Process { job, claims, child, started_at, suspended, stop, stdin, stdout, stderr };
-        self.by_id.insert(self.last_id, process);
-        Ok(())
-    }
-
-    /// Sleeps until something happens, or `until` then, and deals with what has.
-    /// Returns the tries that are over.
-    pub fn wait(&mut self, until: Option<Time>, outbox: &mut Outbox) -> Vec<Try> {
-        let wake_at = if self.is_flowing { Some(Time::LONG_AGO) } else { self.next_alarm() };
-        let mut has_ended = false;
-        for token in self.poller.wait(Time::sooner(until, wake_at)) {
-            has_ended |= token == CHILD_ENDED;
-            let Some(process) = self.by_id.get_mut(&(token / 3)) else { continue };
-            if token % 3 == 0 {
-                process.stdin.take_if(Feed::advance);
-            } else if process.tap(token).note_event() {
-                self.readable.push_back(token);
-            }
-        }
-        self.read_each(until.unwrap_or(Time::NEVER), outbox);
-        // A job that has ended in time must not be timed out because we were slow to look.
-        let now = sys::now();
-        if has_ended || self.deadlines.first_key_value().is_some_and(|(_, &at)| at <= now) {
-            for (child, status) in self.reaper.reap() {
-                self.note_exit(child, status, outbox);
-            }
-        }
-        self.enforce_deadlines(now);
-        self.take_ended(now, outbox)
-    }
-
-    /// Sends SIGTERM to every job, and gives up on the output that others still hold.
-    pub fn terminate_all(&mut self) {
-        for id in self.by_id.keys().copied().collect::<Vec<_>>() {
-            if !self.exited.contains_key(&id) || self.by_id[&id].stdout.is_open() {
-                self.terminate(id, Stop::EndOfRun);
-            }
-        }
-        // No event will come for those that had exited.
-        self.poller.waker().wake();
-    }
-
-    /// Stops all jobs for as long as `pause` takes, and gives them that time back.
-    pub fn suspend(&mut self, pause: impl FnOnce()) {
-        // A job could catch or ignore SIGTSTP.
-        for child in self.alive.keys() {
-            child.signal(Signal::STOP);
-        }
-        let stopped_at = sys::now();
-        pause();
-        let paused = sys::now().since(stopped_at);
-        for process in self.by_id.values_mut() {
-            process.suspended += paused;
-        }
-        let lingers =
-            self.exited.values_mut().flat_map(|it| [&mut it.quiet_at, &mut it.cut_off_at]);
-        let kills = self.doomed.iter_mut().map(|(at, _)| at);
-        for at in self.deadlines.values_mut().chain(kills).chain(lingers) {
-            *at = *at + paused;
-        }
-        for child in self.alive.keys() {
-            child.signal(Signal::CONT);
-        }
-    }
-
-    fn spawn(&self, job: &Job, line: &CommandLine) -> io::Result<(Child, Option<Feed>, Tap, Tap)> {
-        let token = self.last_id * 3;
-        let tap = |stream, passing, tag: &Option<_>| {
-            let token = token + stream as usize;
-            Tap::open(stream, passing, tag.clone(), &self.jobs.output_memory, &self.poller, token)
-        };
-        let (stdout, job_stdout) = tap(StdStream::Stdout, self.piping.stdout, &line.stdout_tag)?;
-        let (stderr, job_stderr) = tap(StdStream::Stderr, self.piping.stderr, &line.stderr_tag)?;
+        let (stdout, job_stdout) = open(StdStream::Stdout, self.piping.stdout, &line.stdout_tag)?;
+        let (stderr, job_stderr) = open(StdStream::Stderr, self.piping.stderr, &line.stderr_tag)?;
         let (stdin, job_stdin) = match self.piping.stdin {
-            true => Feed::open(job.input(), &self.poller, token)?,
+            true => InputPipe::open(job.input(), &self.poller, first_token)?,
             false => (None, None),
         };
         let streams = [
-            job_stdin.as_ref().map_or(self.no_input.as_fd(), AsFd::as_fd),
+            job_stdin.as_ref().map_or(self.dev_null.as_fd(), AsFd::as_fd),
             job_stdout.as_ref().map_or(sys::stdout(), AsFd::as_fd),
             job_stderr.as_ref().map_or(sys::stderr(), AsFd::as_fd),
         ];
-        let (tries, dropped) = (job.history().tries, job.0.gap().map_or(0, |gap| gap.count));
-        let variables = format!("{TRY}={tries}\0{DROPPED}={dropped}\0");
+        let dropped = job.segment().gap().map_or(0, |gap| gap.count);
+        let variables = format!("{TRY}={try_number}\0{DROPPED}={dropped}\0");
         let variables = variables.as_bytes();
         let launch =
             Launch { program: &line.program, arguments: &line.arguments, variables, streams };
-        Ok((self.spawner.spawn(&launch)?, stdin, stdout, stderr))
+        let child = self.spawner.spawn(&launch)?;
+        Ok(Spawned { child, try_number, started_at, stdin, stdout, stderr })
     }
 
-    fn next_alarm(&self) -> Option<Time> {
-        let lingering = self.exited.iter().filter(|(id, _)| self.by_id[id].stdout.is_open());
-        let lingers = lingering.map(|(_, exited)| exited.quiet_at.min(exited.cut_off_at));
-        let timeout = self.deadlines.first_key_value().map(|(_, &at)| at);
-        lingers.chain(timeout).chain(self.doomed.front().map(|&(at, _)| at)).min()
+    /// Starts watching the process that the last call of [`Self::spawn`] returned.
+    pub fn add(&mut self, spawned: Spawned, job: Job, claims: Claims) {
+        let timeout_at = self.timeout.map_or(Time::NEVER, |timeout| sys::now() + timeout);
+        self.next_deadline = self.next_deadline.min(timeout_at);
+        self.alive.add(job.key());
+        let state = State::Alive { timeout_at };
+        let process = Process { state, spawned, job, claims, suspended: Duration::ZERO };
+        self.running.insert(self.last_id, Box::new(process));
     }
 
-    /// Reads once from each pipe in turn, so that a job that floods holds up no other, nor a start
-    /// that is due at `until`.
-    fn read_each(&mut self, until: Time, outbox: &mut Outbox) {
-        let mut held = Vec::new();
+    /// Sleeps until something happens or `until` is reached. Then moves input and output, reaps
+    /// processes and enforces deadlines. Returns the tries that have ended, with their claims.
+    pub fn wait(&mut self, until: Option<Time>, outbox: &mut Outbox) -> Vec<(Try, Claims)> {
+        let mut got_sigchld = false;
+        for token in self.poller.wait(Time::sooner(until, self.wake_at())) {
+            got_sigchld |= token == CHILD_ENDED;
+            let Some(process) = self.running.get_mut(&(token / TOKENS_PER_TRY)) else { continue };
+            if token % TOKENS_PER_TRY == 0 {
+                process.spawned.stdin.take_if(InputPipe::write_more);
+            } else if process.pipe(token).mark_readable() {
+                self.readable.push_back(token);
+            }
+        }
+        self.read_pipes(until.unwrap_or(Time::NEVER), outbox);
+
+        let now = sys::now();
+        let mut ended = Vec::new();
+        if got_sigchld || self.next_deadline <= now || self.lingering() > 0 {
+            // Reaping comes first, so that a process that ended in time is never timed out.
+            for (child, status) in self.reaper.reap() {
+                self.note_exit(child, status, outbox);
+            }
+            ended = self.check_processes(now);
+        }
+        while let Some(&(_, child)) = self.awaiting_sigkill.front().filter(|(at, _)| *at <= now) {
+            child.signal(Signal::KILL);
+            self.awaiting_sigkill.pop_front();
+        }
+        ended.into_iter().map(|id| self.remove(id, outbox)).collect()
+    }
+
+    /// Sends SIGTERM to every job, and interrupts the tries whose stdout is still held open.
+    pub fn terminate_all(&mut self) {
+        for process in self.running.values_mut() {
+            if !matches!(process.state, State::Exited(_)) || process.spawned.stdout.is_open() {
+                process.terminate(Ending::Interrupted, &mut self.awaiting_sigkill);
+            }
+        }
+        // A try whose process had already exited has now ended, but no event will report that.
+        self.poller.waker().wake();
+    }
+
+    /// Stops all jobs, calls `pause`, and then lets the jobs continue. Every deadline is moved back
+    /// by the length of the pause.
+    pub fn suspend(&mut self, pause: impl FnOnce()) {
+        // SIGSTOP is used because a job could catch or ignore SIGTSTP.
+        self.signal_alive(Signal::STOP);
+        let stopped_at = sys::now();
+        pause();
+        let paused = sys::now().since(stopped_at);
+        for process in self.running.values_mut() {
+            process.suspended += paused;
+            match &mut process.state {
+                State::Alive { timeout_at } => *timeout_at = *timeout_at + paused,
+                State::Terminating { .. } => {}
+                State::Exited(exited) => {
+                    exited.quiet_at = exited.quiet_at + paused;
+                    exited.cut_off_at = exited.cut_off_at + paused;
+                }
+            }
+        }
+        for (kill_at, _) in &mut self.awaiting_sigkill {
+            *kill_at = *kill_at + paused;
+        }
+        self.signal_alive(Signal::CONT);
+    }
+
+    fn signal_alive(&self, signal: Signal) {
+        for process in self.running.values() {
+            if !matches!(process.state, State::Exited(_)) {
+                process.spawned.child.signal(signal);
+            }
+        }
+    }
+
+    /// Returns when `wait` has work to do even if no event arrives.
+    fn wake_at(&self) -> Option<Time> {
+        if self.can_read_now {
+            return Some(Time::LONG_AGO);
+        }
+        let next_kill = self.awaiting_sigkill.front().map(|&(at, _)| at);
+        Time::sooner(next_kill, Some(self.next_deadline).filter(|&at| at != Time::NEVER))
+    }
+
+    /// Reads once from each readable pipe, stopping early at `until`. That way a job that floods its
+    /// pipe delays neither the other jobs nor the next start.
+    fn read_pipes(&mut self, until: Time, outbox: &mut Outbox) {
+        let mut blocked = Vec::new();
         for _ in 0..self.readable.len() {
-            let token = self.readable.pop_front().expect("they were counted");
-            let Some(process) = self.by_id.get_mut(&(token / 3)) else { continue };
-            let tap = process.tap(token);
-            let flow = tap.pump(&mut self.buffer, outbox);
-            if tap.stream == StdStream::Stdout
-                && let Some(exited) = self.exited.get_mut(&(token / 3))
+            let token = self.readable.pop_front().expect("the loop runs once for each token");
+            let Some(process) = self.running.get_mut(&(token / TOKENS_PER_TRY)) else { continue };
+            let pipe = process.pipe(token);
+            let flow = pipe.read_once(&mut self.buffer, outbox);
+            if pipe.stream == StdStream::Stdout
+                && let State::Exited(exited) = &mut process.state
             {
                 exited.quiet_at = sys::now() + QUIET;
-                if flow == Flow::Held {
+                // The job is not to blame for time that is spent waiting for our own stdout.
+                if flow == Flow::Blocked {
                     exited.cut_off_at = sys::now() + LONGEST_LINGER;
                 }
             }
             match flow {
                 Flow::Data => self.readable.push_back(token),
-                Flow::Held => held.push(token),
-                Flow::Dry => {}
-                Flow::Lost => self.terminate(token / 3, Stop::OutputLost),
+                Flow::Blocked => blocked.push(token),
+                Flow::Empty => {}
+                Flow::Lost => process.terminate(Ending::OutputLost, &mut self.awaiting_sigkill),
             }
-            if flow != Flow::Held && sys::now() >= until {
+            if flow != Flow::Blocked && sys::now() >= until {
                 break;
             }
         }
-        self.is_flowing = !self.readable.is_empty();
-        for token in held.into_iter().rev() {
+        self.can_read_now = !self.readable.is_empty();
+        for token in blocked.into_iter().rev() {
             self.readable.push_front(token);
         }
     }
 
+    /// Moves the process `child`, which has just been reaped, to the state `Exited`.
     fn note_exit(&mut self, child: Child, status: Status, outbox: &mut Outbox) {
-        // It may be no job, such as a child that a shell started before it became leaky.
-        let Some(id) = self.alive.remove(&child) else { return };
-        let process = self.by_id.get_mut(&id).expect("it has not been taken");
-        self.deadlines.remove(&id);
-        if let Entry::Occupied(mut count) = self.alive_by_key.entry(process.job.0.key) {
+        // An exited process is skipped because the system may have reused its process ID. There is
+        // no match for a child that a shell started before it replaced itself with leaky.
+        let Some(process) = self.running.values_mut().find(|process| {
+            process.spawned.child == child && !matches!(process.state, State::Exited(_))
+        }) else {
+            return;
+        };
+        self.alive.remove(process.job.key());
+        process.spawned.stdin = None;
+        let mut ending = Ending::Exited(status);
+        if let State::Terminating { ending: terminated } = process.state {
+            ending = terminated(status);
+            if !child.group_exists() {
+                self.awaiting_sigkill.retain(|&(_, group)| group != child);
+            }
+        }
+        // Draining nearly always reaches the end of the pipe. The try then ends at once, and does
+        // not give up its slot by lingering.
+        if process.spawned.stdout.drain(&mut self.buffer, outbox) == Flow::Lost {
+            ending = Ending::OutputLost(status);
+        }
+        let now = sys::now();
+        process.state = State::Exited(Exited {
+            ending,
+            duration: now.since(process.spawned.started_at).saturating_sub(process.suspended),
+            quiet_at: now + QUIET,
+            cut_off_at: now + LONGEST_LINGER,
+        });
+    }
+
+    /// Acts on every deadline that has passed, and updates `next_deadline`. Returns the IDs of the
+    /// tries that have ended.
+    fn check_processes(&mut self, now: Time) -> Vec<TryId> {
+        let mut ended = Vec::new();
+        let mut earlier_try_lingers = false;
+        self.next_deadline = Time::NEVER;
+        for (&id, process) in &mut self.running {
+            match &mut process.state {
+                State::Alive { timeout_at } if *timeout_at <= now => {
+                    process.terminate(Ending::TimedOut, &mut self.awaiting_sigkill);
+                }
+                State::Alive { timeout_at } => {
+                    self.next_deadline = self.next_deadline.min(*timeout_at);
+                }
+                State::Terminating { .. } => {}
+                State::Exited(exited) => {
+                    exited.close_if_due(&mut process.spawned.stdout, now);
+                    let must_keep_order = self.keeps_start_order && earlier_try_lingers;
+                    if process.spawned.stdout.is_open() {
+                        earlier_try_lingers = true;
+                        let deadline = exited.quiet_at.min(exited.cut_off_at);
+                        self.next_deadline = self.next_deadline.min(deadline);
+                    } else if !must_keep_order || exited.ending != Ending::SUCCESS {
+                        ended.push(id);
+                    }
+                }
+            }
+        }
+        ended
+    }
+
+    /// Removes the exited process `id`, and returns its try and its claims.
+    fn remove(&mut self, id: TryId, outbox: &mut Outbox) -> (Try, Claims) {
+        let Some(Process { state: State::Exited(exited), mut spawned, job, claims, .. }) =
+            self.running.remove(&id).map(|process| *process)
+        else {
+            unreachable!("only the try of an exited process can end");
+        };
+        // A background process may hold stderr open, so only what is in the pipe now is read.
+        spawned.stderr.drain(&mut self.buffer, outbox);
+        let (unfinished_line, stderr) = spawned.stderr.into_parts();
+        if !unfinished_line.is_empty() {
+            outbox.pass_on(StdStream::Stderr, unfinished_line);
+        }
+        let ended = Try {
+            job,
+            number: spawned.try_number,
+            started_at: spawned.started_at,
+            duration: exited.duration,
+            wall_time: SystemTime::now(),
+            ending: exited.ending,
+            stdout: spawned.stdout.into_parts().0,
+            stderr,
+        };
+        (ended, claims)
+    }
+}
+
+impl Process {
+    /// Returns the stdout or the stderr pipe, whichever has the poller token `token`.
+    fn pipe(&mut self, token: usize) -> &mut OutputPipe {
+        let is_stdout = token % TOKENS_PER_TRY == StdStream::Stdout as usize;
+        if is_stdout { &mut self.spawned.stdout } else { &mut self.spawned.stderr }
+    }
+
+    /// Ends the try early with the given variant of [`Ending`], unless leaky has already ended it.
+    /// A process that is still alive gets SIGTERM, and its group is added to `awaiting_sigkill`.
+    fn terminate(
+        &mut self,
+        ending: fn(Status) -> Ending,
+        awaiting_sigkill: &mut VecDeque<(Time, Child)>,
+    ) {
+        match &mut self.state {
+            State::Alive { .. } => {
+                let child = self.spawned.child;
+                child.signal(Signal::TERM);
+                // A stopped process handles SIGTERM only after it has been continued.
+                child.signal(Signal::CONT);
+                awaiting_sigkill.push_back((sys::now() + GRACE, child));
+                self.state = State::Terminating { ending };
+            }
+            State::Terminating { .. } => {}
+            State::Exited(exited) => {
+                if let Ending::Exited(status) = exited.ending {
+                    exited.ending = ending(status);
+                }
+            }
+        }
+    }
+}
+
+impl Exited {
+    /// Closes `stdout` if leaky ended the try, or if the pipe has been quiet or open for too long.
+    fn close_if_due(&mut self, stdout: &mut OutputPipe, now: Time) {
+        let Ending::Exited(status) = self.ending else { return stdout.close() };
+        if now >= self.quiet_at && !stdout.is_readable() {
+            stdout.close();
+        } else if now >= self.cut_off_at && stdout.is_open() {
+            stdout.close();
+            self.ending = Ending::OutputCutOff(status);
+        }
+    }
+}
+
+impl AliveCount {
+    fn add(&mut self, key: Key) {
+        self.total += 1;
+        *self.by_key.entry(key).or_default() += 1;
+    }
+
+    fn remove(&mut self, key: Key) {
+        self.total -= 1;
+        if let Entry::Occupied(mut count) = self.by_key.entry(key) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
             }
         }
-        process.stdin = None;
-        // This nearly always finds the end of the pipe, so that the try keeps its slot.
-        if process.stdout.drain(&mut self.buffer, outbox) == Flow::Lost {
-            process.stop = Some(Stop::OutputLost);
-        }
-        if process.stop.is_some() && !child.group_exists() {
-            self.doomed.retain(|&(_, doomed)| doomed != child);
-        }
-        let now = sys::now();
-        let duration = now.since(process.started_at).saturating_sub(process.suspended);
-        let (quiet_at, cut_off_at) = (now + QUIET, now + LONGEST_LINGER);
-        self.exited.insert(id, Exited { status, duration, quiet_at, cut_off_at });
-    }
-
-    fn enforce_deadlines(&mut self, now: Time) {
-        while let Some(late) = self.deadlines.first_entry().filter(|first| *first.get() <= now) {
-            let (id, _) = late.remove_entry();
-            self.terminate(id, Stop::Timeout);
-        }
-        while let Some(&(_, child)) = self.doomed.front().filter(|(at, _)| *at <= now) {
-            child.signal(Signal::KILL);
-            self.doomed.pop_front();
-        }
-    }
-
-    fn terminate(&mut self, id: usize, stop: Stop) {
-        let process = self.by_id.get_mut(&id).expect("the caller has seen it");
-        if process.stop.is_some() {
-            return;
-        }
-        if !self.exited.contains_key(&id) {
-            process.child.signal(Signal::TERM);
-            // A stopped job acts on nothing until it runs again.
-            process.child.signal(Signal::CONT);
-            self.doomed.push_back((sys::now() + GRACE, process.child));
-        }
-        process.stop = Some(stop);
-    }
-
-    fn take_ended(&mut self, now: Time, outbox: &mut Outbox) -> Vec<Try> {
-        let (mut over, mut keeps_successes) = (Vec::new(), false);
-        for (&id, exited) in &self.exited {
-            let Process { stdout, stop, .. } = self.by_id.get_mut(&id).expect("it is there");
-            if stop.is_some() || (now >= exited.quiet_at && !stdout.is_readable()) {
-                stdout.hang_up();
-            } else if now >= exited.cut_off_at && stdout.is_open() {
-                stdout.hang_up();
-                *stop = Some(Stop::OutputCutOff);
-            }
-            if stdout.is_open() {
-                // With one slot, results keep their order.
-                keeps_successes = self.jobs.settings.slots == 1;
-            } else if !keeps_successes || exited.status != Status::Exited(0) {
-                over.push(id);
-            }
-        }
-        over.into_iter().map(|id| self.close(id, outbox)).collect()
-    }
-
-    fn close(&mut self, id: usize, outbox: &mut Outbox) -> Try {
-        let Exited { status, duration, .. } = self.exited.remove(&id).expect("it has exited");
-        let mut process = self.by_id.remove(&id).expect("it has not been taken");
-        // A child of the job may keep stderr open, so it is not read to its end.
-        process.stderr.drain(&mut self.buffer, outbox);
-        let (last_line, stderr) = process.stderr.into_parts();
-        if !last_line.is_empty() {
-            outbox.pass_on(StdStream::Stderr, last_line);
-        }
-        Try {
-            job: process.job,
-            claims: process.claims,
-            started_at: process.started_at,
-            duration,
-            end: process.stop.map_or(End::Ran(status), |stop| End::Stopped(stop, status)),
-            output: process.stdout.into_parts().0,
-            stderr,
-        }
-    }
-}
-
-impl Process {
-    fn tap(&mut self, token: usize) -> &mut Tap {
-        if token % 3 == StdStream::Stdout as usize { &mut self.stdout } else { &mut self.stderr }
     }
 }

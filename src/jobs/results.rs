@@ -1,201 +1,101 @@
-//! All that is written on behalf of jobs. Any write may block, so the loop only hands things to
-//! the [`Outbox`]. One thread writes stderr, and another the results, the `--done` list and the log.
+//! The results thread. It writes the jobs' results, the `--done` list and the job log, and names
+//! the jobs that failed.
+//!
+//! Stdout gets at most one result for each job. So the stdout of a try is copied to stderr instead
+//! whenever the job will run again, in this run or on a resume.
 
 use std::io::IoSlice;
-use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
 
 use anyhow::Result;
 use crossbeam_channel::Receiver;
 
-use super::Jobs;
-use super::job::{Claims, JobResult, Receipt};
 use super::order::ReorderBuffer;
+use super::outbox::{FailRun, JobResult, Receipt, Report, TryReport};
 use super::output::Output;
-use super::pipes::StdStream;
-use super::pool::{Claim, Pool};
+use super::policy::Next;
 use super::resume::EntryFile;
 use crate::console::Console;
-use crate::exit::output_error;
-use crate::report::StderrWriter;
+use crate::exit::{Exit, output_error};
+use crate::report::Tally;
 use crate::sys::{self, PipeSize};
 
-/// How much may wait for leaky's stdout, and for its stderr, before the jobs have to wait too.
-const BACKLOG: u64 = 256 << 10;
-/// What a piece costs there beside its bytes.
-const PIECE_OVERHEAD: u64 = 256;
-/// How many messages of each kind are shown.
-const NAMED: u64 = 20;
+/// The maximum number of jobs that are named on stderr as failed. The same limit applies
+/// separately to retried jobs and to unfinished jobs.
+const MOST_NAMED: u64 = 20;
 
-/// What the results thread is told.
-pub enum Report {
-    Log(Vec<u8>),
-    Lines(Output, Claim),
-    /// A try is over, or a job is given up. The numbers are those of its records.
-    Ended(Box<(Fate, JobResult)>, Range<u64>, Option<Claims>),
-    /// Records have been skipped or dropped, which results may have been waiting for.
-    Settled,
-    Halt(anyhow::Error),
-    /// Nothing follows. The claim is given back when all is done.
-    Finish(Claim),
+/// The results thread's connections to the rest of the run.
+pub struct RunLinks {
+    pub console: Console,
+    pub tally: Arc<Tally>,
+    pub fail_run: FailRun,
+    /// Wakes the event loop when a slot or memory has been freed.
+    pub event_loop: Waker,
+    /// Whether a signal is ending the run.
+    pub was_signalled: Arc<AtomicBool>,
 }
 
-/// What becomes of a job after a try. Each text is a cause.
-#[derive(Clone, PartialEq)]
-pub enum Fate {
-    Succeeded,
-    Failed(String),
-    /// These two are tried again.
-    Retried(String),
-    Refused,
-    /// The end of the run has cut it short.
-    Unfinished(String),
-}
-
-/// The loop's end. None of this blocks.
-pub struct Outbox {
-    jobs: Arc<Jobs>,
-    stderr: StderrWriter,
-    stdout_backlog: Pool,
-    stderr_backlog: Pool,
-    has_halted: bool,
-}
-
-impl Outbox {
-    pub fn new(jobs: Arc<Jobs>) -> Self {
-        Self {
-            stderr: StderrWriter::new(jobs.host.console.clone()),
-            jobs,
-            stdout_backlog: Pool::new(BACKLOG),
-            stderr_backlog: Pool::new(BACKLOG),
-            has_halted: false,
-        }
-    }
-
-    pub fn is_full(&self, stream: StdStream) -> bool {
-        match stream {
-            StdStream::Stdout => self.stdout_backlog.is_used_up(),
-            StdStream::Stderr => self.stderr_backlog.is_used_up(),
-        }
-    }
-
-    /// Whether it would be wrong to start another job.
-    pub fn is_closed(&self) -> bool {
-        self.has_halted || self.is_full(StdStream::Stdout) || self.is_full(StdStream::Stderr)
-    }
-
-    /// Passes on a part of what a running job has written.
-    pub fn pass_on(&mut self, stream: StdStream, output: Output) {
-        match stream {
-            StdStream::Stdout => {
-                let claim = self.stdout_backlog.claim(output.len() + PIECE_OVERHEAD);
-                self.jobs.report(Report::Lines(output, claim));
-            }
-            StdStream::Stderr => self.on_stderr(output.len(), move |console| {
-                show(&output, console);
-            }),
-        }
-    }
-
-    pub fn write(&mut self, text: Vec<u8>) {
-        if self.jobs.tries.used() == 0 && self.stderr_backlog.used() == 0 {
-            // No job needs watching, and this way the text comes before what the next one writes.
-            self.jobs.host.console.write(&text);
-        } else {
-            self.on_stderr(text.len() as u64, move |console| console.write(&text));
-        }
-    }
-
-    pub fn notice(&mut self, message: String) {
-        self.on_stderr(0, move |console| console.notice(&message));
-    }
-
-    /// Ends the run with `error`, once what has led to it has been told.
-    pub fn halt(&mut self, error: anyhow::Error) {
-        self.has_halted = true;
-        self.send(Report::Halt(error));
-    }
-
-    /// `report` waits for all that has been handed over for stderr.
-    pub fn send(&mut self, report: Report) {
-        let jobs = self.jobs.clone();
-        self.stderr.when_done(move || jobs.report(report));
-    }
-
-    fn on_stderr(&mut self, length: u64, write: impl FnOnce(&Console) + Send + 'static) {
-        let claim = self.stderr_backlog.claim(length + PIECE_OVERHEAD);
-        let waker = self.jobs.waker.clone();
-        self.stderr.send(move |console| {
-            write(console);
-            drop(claim);
-            waker.wake();
-        });
-    }
-}
-
-/// How the last result ended. Many servers send JSON with no newline.
+/// Tracks whether to warn that JSON results share a line, as many servers send no final newline.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
-    Fine,
-    JsonInMidLine,
-    PointedOut,
+enum NewlineWarning {
+    NotNeeded,
+    /// The last result ended in `}`, so the next result will continue its line.
+    DueAtNextResult,
+    Given,
 }
 
-/// The results thread.
 pub struct Results {
-    jobs: Arc<Jobs>,
+    run: RunLinks,
+    /// Holds the results that are ahead of their turn. This is `Some` exactly under `-k`.
     order: Option<ReorderBuffer>,
     done: Option<EntryFile>,
     log: Option<EntryFile>,
-    /// Makes way for output, if the progress line is on the same terminal.
+    /// Clears the progress line before output is written, if stdout is the same terminal.
     beside_stdout: Console,
     stdout_size: PipeSize,
-    /// To be said at the first output, if stdout does not keep results from run to run.
-    warning: Option<String>,
-    ending: Ending,
+    /// A warning to give at the first output, if running the command again would erase stdout.
+    overwrite_warning: Option<String>,
+    newline_warning: NewlineWarning,
     stdout_has_failed: bool,
     done_list_has_failed: bool,
-    /// How many messages of each kind there have been, and the records that are unfinished.
-    failures: u64,
+    failed_jobs: u64,
     retries: u64,
-    cut_short: u64,
+    unfinished_jobs: u64,
     unfinished_records: u64,
 }
 
 impl Results {
+    /// `done_before` is the number of entries that the `--done` list had at the start of the run.
     pub fn new(
-        jobs: Arc<Jobs>,
+        run: RunLinks,
         order: Option<ReorderBuffer>,
         done: Option<EntryFile>,
         done_before: usize,
         log: Option<EntryFile>,
     ) -> Self {
-        let warning = (done.is_some() && sys::is_overwritten_file(sys::stdout())).then(|| {
-            let erased = match done_before {
-                0 => String::new(),
-                count => format!(". It lacks those of the {count} that --done lists; delete the list to redo them"),
-            };
-            format!("stdout is a file opened with >, so a rerun would erase these results; resume with >> to keep them{erased}")
-        });
+        let rerun_would_erase = done.is_some() && sys::is_overwritten_file(sys::stdout());
         Self {
-            beside_stdout: jobs.host.console.beside_stdout(),
-            jobs,
+            beside_stdout: run.console.beside_stdout(),
+            run,
             order,
             done,
             log,
             stdout_size: PipeSize::default(),
-            warning,
-            ending: Ending::Fine,
+            overwrite_warning: rerun_would_erase.then(|| overwrite_warning(done_before)),
+            newline_warning: NewlineWarning::NotNeeded,
             stdout_has_failed: false,
             done_list_has_failed: false,
-            failures: 0,
+            failed_jobs: 0,
             retries: 0,
-            cut_short: 0,
+            unfinished_jobs: 0,
             unfinished_records: 0,
         }
     }
 
-    /// Each claim is given back only after its work, which may have stopped the run.
+    /// Handles each report in turn. A report's claims are dropped only after it has been handled,
+    /// so if a write fails, the run is stopped before the freed slot can start another job.
     pub fn run(mut self, reports: &Receiver<Report>) {
         for report in reports {
             match report {
@@ -204,12 +104,12 @@ impl Results {
                     continue;
                 }
                 Report::Lines(output, _claim) => self.write_lines(&output),
-                Report::Ended(ended, numbers, _claims) => self.conclude(ended.0, ended.1, numbers),
+                Report::Try(report, _claims) => self.handle_try(*report),
                 Report::Settled => {}
-                Report::Halt(error) => self.jobs.fail(error),
+                Report::Halt(error) => self.fail_run(error),
                 Report::Finish(_claim) => self.finish(),
             }
-            self.jobs.waker.wake_by_ref();
+            self.run.event_loop.wake_by_ref();
             self.deliver_due();
         }
     }
@@ -217,130 +117,163 @@ impl Results {
     fn append_to_log(&mut self, entry: &[u8]) {
         if let Some(Err(error)) = self.log.as_mut().map(|log| log.append(entry)) {
             self.log = None;
-            self.jobs.fail(error);
+            self.fail_run(error);
         }
     }
 
     fn write_lines(&mut self, output: &Output) {
         if self.stdout_has_failed {
-            self.divert(output);
+            self.copy_to_stderr(output);
         } else if let Err(error) = self.write(output, &mut 0) {
-            self.jobs.fail(error);
+            self.fail_run(error);
         }
     }
 
-    fn conclude(&mut self, fate: Fate, mut result: JobResult, numbers: Range<u64>) {
-        let console = &self.jobs.host.console;
-        let name = &result.receipt.name;
-        match fate {
-            Fate::Succeeded => {}
-            Fate::Failed(cause) => {
-                self.jobs.host.tally.update(|counts| counts.failed += result.receipt.records);
-                result.receipt.records = 0;
-                if self.done.is_some() {
-                    self.divert(&result.output);
-                    result.output = Output::new(&self.jobs.output_memory);
-                }
-                self.failures += 1;
-                if self.failures <= NAMED {
-                    console.error(&format!("job failed ({cause}): {name}"));
-                } else if self.failures == NAMED + 1 {
-                    console.error("more jobs have failed, and are only counted");
-                }
-            }
-            Fate::Refused => return self.divert(&result.output),
-            Fate::Retried(cause) => {
-                self.divert(&result.output);
-                self.retries += 1;
-                if self.retries <= NAMED {
-                    console.notice(&format!("job failed ({cause}): {name}"));
-                } else if self.retries == NAMED + 1 {
-                    console.notice("more retries are to come, and are not announced");
-                }
-                return;
-            }
-            Fate::Unfinished(cause) => return self.withhold(&result, &cause),
+    fn handle_try(&mut self, TryReport { next, mut result, numbers }: TryReport) {
+        match next {
+            Next::Succeed => {}
+            Next::Fail { cause } => self.mark_failed(&mut result, &cause),
+            Next::Retry { cause, .. } => return self.announce_retry(&result, &cause),
+            Next::Requeue { .. } => return self.copy_to_stderr(&result.output),
+            Next::Abandon { cause } => return self.mark_unfinished(&result, &cause),
         }
-        let is_due = numbers.start <= self.jobs.settled.first_unsettled();
+        let Some(settled) = self.order.as_ref().map(|order| order.settled.clone()) else {
+            return self.deliver(&result);
+        };
+        // The reader thread may settle more records at any time. Checking before `deliver_due`
+        // ensures that a result that is due has no earlier result still waiting in the buffer.
+        let is_due = numbers.start <= settled.first_unsettled();
         self.deliver_due();
-        match &mut self.order {
-            Some(order) if !is_due && !result.output.is_empty() => {
-                if let Err(error) = order.push(numbers.start, result) {
-                    self.jobs.fail(error);
-                }
-            }
-            _ => self.deliver(&result),
-        }
-        if self.order.is_some() {
-            self.jobs.settled.insert(numbers);
-        }
-    }
-
-    fn deliver_due(&mut self) {
-        while let Some(result) = self.take_waiting(self.jobs.settled.first_unsettled()) {
+        if is_due || result.output.is_empty() {
             self.deliver(&result);
-            self.jobs.waker.wake_by_ref();
+        } else if let Some(order) = &mut self.order
+            && let Err(error) = order.push(numbers.start, result)
+        {
+            self.fail_run(error);
+        }
+        settled.insert(numbers);
+    }
+
+    /// Counts and names a job that has failed its last try. Under `--done` the job will run again
+    /// on a resume, so its output is moved from `result` to stderr.
+    fn mark_failed(&mut self, result: &mut JobResult, cause: &str) {
+        self.run.tally.update(|counts| counts.failed += result.receipt.records);
+        result.receipt.records = 0;
+        if self.done.is_some() {
+            self.copy_to_stderr(&result.output);
+            result.output = Output::empty();
+        }
+        self.failed_jobs += 1;
+        if self.failed_jobs <= MOST_NAMED {
+            self.run.console.error(&format!("job failed ({cause}): {}", result.receipt.name));
+        } else if self.failed_jobs == MOST_NAMED + 1 {
+            self.run.console.error("more jobs have failed, and are only counted");
         }
     }
 
-    fn take_waiting(&mut self, limit: u64) -> Option<JobResult> {
-        loop {
-            match self.order.as_mut()?.pop_before(limit)? {
-                Ok(result) => return Some(result),
-                Err(error) => self.jobs.fail(error),
+    fn announce_retry(&mut self, result: &JobResult, cause: &str) {
+        self.copy_to_stderr(&result.output);
+        self.retries += 1;
+        if self.retries <= MOST_NAMED {
+            self.run.console.notice(&format!("job failed ({cause}): {}", result.receipt.name));
+        } else if self.retries == MOST_NAMED + 1 {
+            self.run.console.notice("more retries are to come, and are not announced");
+        }
+    }
+
+    /// Copies the output of a job that cannot finish in this run to stderr. The job is also counted
+    /// and named as unfinished, unless it has already been counted as failed.
+    fn mark_unfinished(&mut self, JobResult { receipt, output }: &JobResult, cause: &str) {
+        self.copy_to_stderr(output);
+        self.run.tally.update(|counts| counts.failed += receipt.records);
+        if receipt.records > 0 && !self.is_ending_quietly() {
+            self.unfinished_jobs += 1;
+            self.unfinished_records += receipt.records;
+            if self.unfinished_jobs <= MOST_NAMED {
+                self.run.console.error(&format!("job unfinished ({cause}): {}", receipt.name));
             }
         }
     }
 
-    /// Deals with the results that wait for one that will not come in this run.
+    /// Under `-k`, delivers each buffered result that no longer has to wait for an earlier job.
+    fn deliver_due(&mut self) {
+        while let Some(result) = self.take_buffered(ReorderBuffer::pop_due) {
+            self.deliver(&result);
+            self.run.event_loop.wake_by_ref();
+        }
+    }
+
+    /// Takes a result out of the reorder buffer with `pop`. A result that cannot be read back from
+    /// its temporary file fails the run, and is skipped.
+    fn take_buffered(
+        &mut self,
+        pop: fn(&mut ReorderBuffer) -> Option<Result<JobResult>>,
+    ) -> Option<JobResult> {
+        loop {
+            match pop(self.order.as_mut()?)? {
+                Ok(result) => return Some(result),
+                Err(error) => self.fail_run(error),
+            }
+        }
+    }
+
+    /// Empties the reorder buffer at the end of the run, and gives the total number of failures if
+    /// not all of them were named.
     fn finish(&mut self) {
         self.deliver_due();
-        while let Some(result) = self.take_waiting(u64::MAX) {
+        while let Some(result) = self.take_buffered(ReorderBuffer::pop_first) {
             if self.done.is_some() {
-                // Written now, it would come before the result that the resume fills in.
-                self.withhold(&result, "its output was waiting for an earlier job, under -k");
+                // An earlier job will only finish on a resume. Writing this result now would put
+                // it before that job's result, so this job has to run again too.
+                self.mark_unfinished(
+                    &result,
+                    "its output was waiting for an earlier job, under -k",
+                );
             } else {
                 self.deliver(&result);
             }
         }
-        if self.failures.max(self.cut_short) > NAMED {
-            let failed = self.jobs.host.tally.counts().failed;
-            self.jobs.host.console.error(&match self.unfinished_records {
+        if self.failed_jobs.max(self.unfinished_jobs) > MOST_NAMED {
+            let failed = self.run.tally.counts().failed;
+            self.run.console.error(&match self.unfinished_records {
                 0 => format!("{failed} failed in all"),
                 unfinished => format!("{failed} failed in all, of which {unfinished} unfinished"),
             });
         }
     }
 
+    /// Writes `result` to stdout and lists its job as done. If that fails, the job is unfinished.
     fn deliver(&mut self, result: &JobResult) {
-        // A result that cannot be listed would come again on a resume.
+        // Once the `--done` list has failed, no more results are written, because a resume would
+        // write each unlisted result a second time.
         if !self.done_list_has_failed && (!self.stdout_has_failed || result.output.is_empty()) {
             let Err(error) = self.write_and_list(result) else { return };
-            self.jobs.fail(error);
+            self.fail_run(error);
         }
-        self.withhold(result, "its result could not be written");
+        self.mark_unfinished(result, "its result could not be written");
     }
 
-    /// A result that stayed in a file, whole or in part, would be there twice after a resume.
+    /// Writes the output, and then appends the job to the `--done` list. If either step fails and
+    /// stdout is a file, the output is removed again, so that a resume does not duplicate it.
     fn write_and_list(&mut self, JobResult { receipt, output }: &JobResult) -> Result<()> {
         if output.is_empty() {
-            return self.list(receipt);
+            return self.list_as_done(receipt);
         }
-        if let Some(warning) = self.warning.take() {
-            self.jobs.host.console.error(&warning);
+        if let Some(warning) = self.overwrite_warning.take() {
+            self.run.console.error(&warning);
         }
         sys::whole_or_not_at_all(sys::stdout(), |written| {
             self.write(output, written)?;
-            self.list(receipt)
+            self.list_as_done(receipt)
         })
     }
 
-    fn list(&mut self, receipt: &Receipt) -> Result<()> {
+    fn list_as_done(&mut self, receipt: &Receipt) -> Result<()> {
         let Some(done) = self.done.as_mut().filter(|_| receipt.records > 0) else { return Ok(()) };
         done.append(&receipt.entries).inspect_err(|_| self.done_list_has_failed = true)
     }
 
-    /// Adds to `written` as it goes.
+    /// Writes `output` to stdout, and adds the bytes written to `written` even if a write fails.
     fn write(&mut self, output: &Output, written: &mut usize) -> Result<()> {
         self.stdout_size.fit(sys::stdout(), output.len());
         let mut last = 0;
@@ -350,52 +283,49 @@ impl Results {
             self.beside_stdout.share(Some(&last), write).map_err(output_error)
         });
         self.stdout_has_failed |= outcome.is_err();
-        outcome.inspect(|()| self.note_ending(last))
+        outcome.inspect(|()| self.check_newline(last))
     }
 
-    fn note_ending(&mut self, last: u8) {
-        let console = &self.jobs.host.console;
-        self.ending = match self.ending {
-            Ending::Fine if last == b'}' => Ending::JsonInMidLine,
-            Ending::JsonInMidLine => {
-                console.notice("outputs end without a newline, so they share a line");
-                Ending::PointedOut
+    fn check_newline(&mut self, last_byte: u8) {
+        self.newline_warning = match self.newline_warning {
+            NewlineWarning::NotNeeded if last_byte == b'}' => NewlineWarning::DueAtNextResult,
+            NewlineWarning::DueAtNextResult => {
+                self.run.console.notice("outputs end without a newline, so they share a line");
+                NewlineWarning::Given
             }
-            ending => ending,
+            unchanged => unchanged,
         };
     }
 
-    /// Counts the job as unfinished, unless it has been counted as failed.
-    fn withhold(&mut self, JobResult { receipt, output }: &JobResult, cause: &str) {
-        self.divert(output);
-        self.jobs.host.tally.update(|counts| counts.failed += receipt.records);
-        if receipt.records > 0 && !self.jobs.is_ending_quietly() {
-            self.cut_short += 1;
-            self.unfinished_records += receipt.records;
-            if self.cut_short <= NAMED {
-                let message = format!("job unfinished ({cause}): {}", receipt.name);
-                self.jobs.host.console.error(&message);
-            }
-        }
-    }
-
-    /// Shows the stdout of a try on stderr, as it is not the record's result.
-    fn divert(&self, output: &Output) {
-        let console = &self.jobs.host.console;
-        if !output.is_empty() && !self.jobs.is_ending_quietly() && !show(output, console) {
+    /// Shows a try's stdout on stderr, ending in a newline, because it is not the job's result.
+    fn copy_to_stderr(&self, output: &Output) {
+        let console = &self.run.console;
+        if !output.is_empty() && !self.is_ending_quietly() && !output.copy_to(console) {
             console.write(b"\n");
         }
     }
+
+    /// Returns whether the run is ending because the consumer closed stdout, as `head` does. In
+    /// that case leaky prints nothing, like `cat`.
+    fn is_ending_quietly(&self) -> bool {
+        Exit::BrokenPipe.is_quiet()
+            && !self.run.was_signalled.load(Ordering::Relaxed)
+            && sys::reader_has_gone(sys::stdout())
+    }
+
+    fn fail_run(&self, error: anyhow::Error) {
+        (self.run.fail_run)(error);
+    }
 }
 
-/// Writes `output` to stderr. Returns whether it ended a line.
-fn show(output: &Output, console: &Console) -> bool {
-    let mut ends_line = true;
-    // Only a note for the user is lost if it cannot be read back.
-    let _ = output.read(|piece| {
-        console.write(piece);
-        ends_line = piece.ends_with(b"\n");
-        Ok(())
-    });
-    ends_line
+fn overwrite_warning(done_before: usize) -> String {
+    let warning = "stdout is a file opened with >, so a rerun would erase these results; \
+                   resume with >> to keep them";
+    match done_before {
+        0 => warning.into(),
+        count => format!(
+            "{warning}. It lacks those of the {count} that --done lists; \
+             delete the list to redo them"
+        ),
+    }
 }

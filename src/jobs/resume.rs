@@ -8,8 +8,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use super::JobSettings;
 use super::job::Job;
+use super::settings::JobSettings;
 use crate::input::{Fingerprint, Framing, Record};
 use crate::quote::quoted_name;
 use crate::sys::AppendFile;
@@ -171,7 +171,7 @@ impl Repeats {
 /// What the list gets when `job` has succeeded.
 pub fn entries(job: &Job) -> Vec<u8> {
     let mut entries = Vec::new();
-    for record in job.0.members() {
+    for record in job.records() {
         if record.is_repeat {
             entries.append(&mut numbered_entry(record));
         } else {

@@ -1,7 +1,10 @@
-//! The jobs that are to be tried again.
+//! The jobs that are waiting for another try.
+//!
+//! Such a job first waits here, either for a delay or for other jobs to start. It is then put back
+//! into the bucket, ahead of the new jobs of its key, and waits there for a turn like any job.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::mem;
 
 use super::job::Job;
 use super::pool::{Claim, Pool};
@@ -9,110 +12,85 @@ use crate::bucket::Bucket;
 use crate::input::{Key, Role};
 use crate::pace::Time;
 
-/// The wait doubles up to this.
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Copy, Debug)]
-pub struct RetryPolicy {
-    pub retries: u32,
-    /// The wait before the first retry.
-    pub delay: Duration,
-}
-
-impl RetryPolicy {
-    /// The wait before the next retry, after `used` of them. `None` if there are no more.
-    pub fn back_off(self, used: u32) -> Option<Duration> {
-        let doubled = self.delay.saturating_mul(2_u32.saturating_pow(used));
-        (used < self.retries).then(|| doubled.min(LONGEST_BACK_OFF).max(self.delay))
-    }
-}
-
-/// A retry waits here first, and then in the bucket for its turn.
 pub struct Retries {
-    /// By when they are due, and their numbers.
-    backing_off: BTreeMap<(Time, u64), Job>,
-    /// Refused jobs, each with how many new ones of its key are yet to start before it.
-    giving_way: HashMap<Key, Vec<(u64, Job)>>,
-    /// These two also count those that are in the bucket.
+    /// The jobs that wait for a delay, ordered by when the delay ends and then by job number.
+    delayed: BTreeMap<(Time, u64), Job>,
+    /// The refused jobs that wait for new jobs of their key to start.
+    yielding: HashMap<Key, Vec<Yielding>>,
+    /// The number of records in all jobs that await another try, here or in the bucket.
     pub records: u64,
+    /// The memory of all jobs that await another try, here or in the bucket.
     memory: Claim,
+}
+
+struct Yielding {
+    job: Job,
+    /// How many more new jobs of the same key start before `job` returns to the bucket.
+    starts_left: u64,
 }
 
 impl Retries {
     pub fn new(memory: &Pool) -> Self {
         Self {
-            backing_off: BTreeMap::new(),
-            giving_way: HashMap::new(),
+            delayed: BTreeMap::new(),
+            yielding: HashMap::new(),
             records: 0,
             memory: memory.claim(0),
         }
     }
 
-    pub fn at(&mut self, due: Time, job: Job) {
+    /// Holds `job` until the time `due`.
+    pub fn add_at(&mut self, due: Time, job: Job) {
         self.count(&job);
-        self.backing_off.insert((due, job.0.number()), job);
+        self.delayed.insert((due, job.number()), job);
     }
 
-    /// Retries `job` once so many new jobs of its key have started, or none is left to start.
-    pub fn after(&mut self, starts: u64, job: Job) {
+    /// Holds `job` until `starts` new jobs of its key have started, or no new job can start.
+    pub fn add_after_starts(&mut self, starts: u64, job: Job) {
         self.count(&job);
-        self.giving_way.entry(job.0.key).or_default().push((starts, job));
+        self.yielding.entry(job.key()).or_default().push(Yielding { job, starts_left: starts });
     }
 
+    /// Returns when the first retry delay ends, if any job is waiting for a delay.
     pub fn next_due(&self) -> Option<Time> {
-        self.backing_off.first_key_value().map(|(&(due, _), _)| due)
+        self.delayed.first_key_value().map(|(&(due, _), _)| due)
     }
 
-    pub fn put_back_due(&mut self, bucket: &Bucket, new_jobs_start: bool, now: Time) {
-        while let Some(due) = self.backing_off.first_entry().filter(|first| first.key().0 <= now) {
-            bucket.put_back(due.remove().0);
+    /// Puts each job whose wait is over back into `bucket`.
+    pub fn put_back_due(&mut self, bucket: &Bucket, new_jobs_may_start: bool, now: Time) {
+        while let Some(due) = self.delayed.first_entry().filter(|first| first.key().0 <= now) {
+            bucket.put_back(due.remove().into_segment());
         }
-        self.giving_way.retain(|&key, jobs| {
-            let others_come = new_jobs_start && bucket.has_waiting(key);
-            for (_, job) in jobs.extract_if(.., |(starts, _)| *starts == 0 || !others_come) {
-                bucket.put_back(job.0);
+        self.yielding.retain(|&key, jobs| {
+            let new_job_will_start = new_jobs_may_start && bucket.has_waiting(key);
+            for due in jobs.extract_if(.., |it| it.starts_left == 0 || !new_job_will_start) {
+                bucket.put_back(due.job.into_segment());
             }
             !jobs.is_empty()
         });
     }
 
-    /// Call this for each job that the bucket gives a turn.
+    /// Records that the bucket has given a turn to `job`, which may be a new job or a retry.
     pub fn note_turn(&mut self, job: &Job) {
-        if job.0.role == Role::Retry {
-            self.records -= job.count();
-            self.memory.shrink(job.0.memory());
-        } else if let Some(jobs) = self.giving_way.get_mut(&job.0.key) {
-            for (starts, _) in jobs {
-                *starts = starts.saturating_sub(1);
+        if job.segment().role == Role::Retry {
+            self.records -= job.record_count();
+            self.memory.shrink(job.segment().memory());
+        } else if let Some(jobs) = self.yielding.get_mut(&job.key()) {
+            for job in jobs {
+                job.starts_left = job.starts_left.saturating_sub(1);
             }
         }
     }
 
-    /// Gives up those that are not in the bucket.
+    /// Removes and returns the jobs that have not been put back into the bucket yet.
     pub fn abandon(&mut self) -> Vec<Job> {
         self.records = 0;
-        let giving_way = self.giving_way.drain().flat_map(|(_, jobs)| jobs).map(|(_, job)| job);
-        std::mem::take(&mut self.backing_off).into_values().chain(giving_way).collect()
+        let yielding = self.yielding.drain().flat_map(|(_, jobs)| jobs).map(|it| it.job);
+        mem::take(&mut self.delayed).into_values().chain(yielding).collect()
     }
 
     fn count(&mut self, job: &Job) {
-        self.records += job.count();
-        self.memory.grow(job.0.memory());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_wait_doubles_up_to_a_minute_and_is_never_less_than_was_asked() {
-        let waits = |delay| {
-            let policy = RetryPolicy { retries: 100, delay: Duration::from_secs(delay) };
-            [0, 1, 5, 6, 99, 100].map(|used| policy.back_off(used).map(|wait| wait.as_secs()))
-        };
-        assert_eq!(waits(1), [Some(1), Some(2), Some(32), Some(60), Some(60), None]);
-        assert_eq!(waits(0)[..5], [Some(0); 5]);
-        assert_eq!(waits(300)[..5], [Some(300); 5]);
+        self.records += job.record_count();
+        self.memory.grow(job.segment().memory());
     }
 }

@@ -1,0 +1,296 @@
+//! Decides what happens to a job after each try, and whether the run goes on.
+//!
+//! The policy is given the time, starts no process and writes nothing, so its rules are tested on
+//! made-up tries. `follow_up.rs` carries its decisions out. There are three groups of rules:
+//!
+//! - **Retries.** A failed try is retried up to `--retries` times, after a delay that doubles. A
+//!   *final* failure, which no further try could fix, is never retried.
+//! - **Refusals.** Under `--adapt`, a try that the server refused for going too fast is run again
+//!   without using up a retry, and the controller is told to slow down. But a server may refuse one
+//!   record at any rate, and that record must not slow the others. So a refusal is a *strike*
+//!   against the job if it is the job's first, or if another job of the same key has succeeded
+//!   since the job's previous refusal. A job with many strikes stops affecting the rate, and
+//!   finally fails.
+//! - **Halting.** The run halts on `--halt-after` (see `halt.rs`), or if the server will not accept
+//!   requests for a very long time.
+
+mod halt;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use self::halt::Streaks;
+use super::job::Job;
+use super::refusals::{NoRetry, RecentRefusals, RefusalDetector, retry_after};
+use super::tries::{Ending, Try};
+use crate::input::Role;
+use crate::pace::{LONGEST_RETRY_AFTER, Reply, Time};
+
+/// The delay before a retry doubles until it reaches this value.
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+/// A job with this many strikes is probably refused because of its record, and not because of the
+/// rate.
+const STRIKES_TO_SUSPECT: u32 = 3;
+/// A job fails when it has this many strikes.
+const STRIKES_TO_FAIL: u32 = 10;
+/// How many bytes at the start of a try's stdout are searched for signs of a final failure.
+const LONGEST_ERROR_BODY: usize = 4 << 10;
+
+/// The values of `--retries` and `--retry-delay`.
+#[derive(Clone, Copy, Debug)]
+pub struct RetryPolicy {
+    pub retries: u32,
+    /// The delay before a job's first retry.
+    pub delay: Duration,
+}
+
+impl RetryPolicy {
+    /// Returns the delay before the next retry of a job that has had `used` retries, or `None` if
+    /// the job has no retry left.
+    fn back_off(self, used: u32) -> Option<Duration> {
+        let doubled = self.delay.saturating_mul(2_u32.saturating_pow(used));
+        (used < self.retries).then(|| doubled.min(LONGEST_BACK_OFF).max(self.delay))
+    }
+}
+
+/// The options that the policy follows.
+pub struct Rules {
+    pub retry: RetryPolicy,
+    pub no_retry: NoRetry,
+    /// Recognises a server's refusals. This is `Some` exactly when `--adapt` is given.
+    pub detector: Option<RefusalDetector>,
+    pub halt_after: Option<NonZeroUsize>,
+}
+
+/// Everything that has to be done because a try has ended.
+#[derive(Debug, PartialEq)]
+pub struct Decision {
+    pub next: Next,
+    /// Whether the server refused the try. Always false without `--adapt`.
+    pub was_refused: bool,
+    /// What to report to the `--adapt` controller, if anything.
+    pub reply: Option<Reply>,
+    /// If the run has to halt, the message that says why. This is set at most once in a run.
+    pub halt: Option<String>,
+}
+
+/// What happens to a job after a try. Each `cause` is a phrase for a message to the user.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    Succeed,
+    /// The job has failed, and gets no further try.
+    Fail {
+        cause: String,
+    },
+    /// The try failed, and the job returns to the bucket at the time `due`.
+    Retry {
+        due: Time,
+        cause: String,
+    },
+    /// The try was refused. The job returns to the bucket once `after_starts` new jobs of the same
+    /// key have started, or earlier if no new job is waiting.
+    Requeue {
+        after_starts: u64,
+    },
+    /// The run is ending before the job could finish.
+    Abandon {
+        cause: String,
+    },
+}
+
+/// What has happened so far to a job that has started and has not yet succeeded or failed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct History {
+    /// The number of the job's tries that have ended.
+    pub tries: u32,
+    /// Whether the server refused the job's latest try.
+    pub was_refused: bool,
+    /// How many of the job's `--retries` are used up.
+    retries: u32,
+    /// How often the server has refused the job while accepting other jobs.
+    strikes: u32,
+    /// The job's place in the order of first starts. Only `--halt-after` sets and uses it.
+    position: u64,
+}
+
+pub struct Policy {
+    rules: Rules,
+    /// The history of each job that has started and may get another try, by the job's number.
+    histories: HashMap<u64, History>,
+    refusals: RecentRefusals,
+    /// The streaks of failed jobs. This is `Some` exactly when `--halt-after` is given.
+    streaks: Option<Streaks>,
+    has_halted: bool,
+}
+
+impl Policy {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            histories: HashMap::new(),
+            refusals: RecentRefusals::default(),
+            streaks: rules.halt_after.map(Streaks::new),
+            has_halted: false,
+            rules,
+        }
+    }
+
+    /// Records that `job` has been given a turn, and returns its history before this try.
+    pub fn note_turn(&mut self, job: &Job) -> History {
+        *self.histories.entry(job.number()).or_insert_with(|| {
+            let position = self.streaks.as_mut().map_or(0, |it| it.add_job(job.follows_done()));
+            History { position, ..History::default() }
+        })
+    }
+
+    /// Decides what follows the try `ended`. [`Self::note_turn`] must have been called for its job.
+    pub fn decide(&mut self, ended: &Try, now: Time) -> Decision {
+        let number = ended.job.number();
+        let mut history = self.histories.remove(&number).expect("the job has had a turn");
+        history.tries = ended.number;
+        history.was_refused = self.is_refusal(ended);
+        let mut decision = if history.was_refused {
+            self.after_refusal(ended, &mut history, now)
+        } else {
+            let next = self.after_other_ending(ended, &mut history, now);
+            let reply = self.reply_unless_refused(ended);
+            Decision { next, was_refused: false, reply, halt: None }
+        };
+        if let Next::Retry { .. } | Next::Requeue { .. } = decision.next {
+            self.histories.insert(number, history);
+        }
+        let too_many_failures = self.update_streaks(&decision.next, history.position);
+        decision.halt = decision.halt.or(too_many_failures).filter(|_| !self.has_halted);
+        self.has_halted |= decision.halt.is_some();
+        decision
+    }
+
+    /// Returns whether `job` has had a try and is waiting for another.
+    pub fn awaits_retry(&self, job: &Job) -> bool {
+        self.histories.get(&job.number()).is_some_and(|history| history.tries > 0)
+    }
+
+    /// Returns whether new jobs have to wait until pending retries show if `--halt-after` applies.
+    pub fn may_halt(&self) -> bool {
+        self.streaks.as_ref().is_some_and(Streaks::may_halt)
+    }
+
+    /// Returns whether `--adapt` is given.
+    pub fn adapts(&self) -> bool {
+        self.rules.detector.is_some()
+    }
+
+    fn is_refusal(&self, ended: &Try) -> bool {
+        let (Some(detector), Ending::Exited(status)) = (&self.rules.detector, &ended.ending) else {
+            return false;
+        };
+        ended.ending != Ending::SUCCESS
+            && detector.is_refusal(*status, &ended.stderr, ended.job.segment().text())
+            && !self.is_final(ended)
+    }
+
+    /// Returns whether the failed try `ended` shows that no further try could succeed.
+    fn is_final(&self, ended: &Try) -> bool {
+        let no_retry = &self.rules.no_retry;
+        // `curl --fail-with-body` writes the server's explanation to stdout. Only the default
+        // pattern is applied there, because `--no-retry` is documented to match stderr.
+        let body_is_final = || no_retry.is_final(&ended.stdout.start(LONGEST_ERROR_BODY));
+        matches!(ended.ending, Ending::NotStarted(_))
+            || no_retry.is_final(&ended.stderr)
+            || (no_retry.custom.is_none() && body_is_final())
+    }
+
+    /// Applies the refusal rules to a try that the server refused.
+    fn after_refusal(&mut self, ended: &Try, history: &mut History, now: Time) -> Decision {
+        let mut halt = None;
+        let mut retry_after = retry_after(&ended.stderr, ended.wall_time);
+        // An excessive wait is kept from the controller, because a named bucket would make every
+        // other run wait that long too.
+        if let Some(wait) = retry_after.take_if(|wait| *wait > LONGEST_RETRY_AFTER) {
+            let days = wait.as_secs() / 86_400;
+            halt = Some(format!(
+                "the server asks for a wait of {days} days or more, so no more jobs are started"
+            ));
+        }
+        let is_strike =
+            self.refusals.note_refusal(ended.job.key(), ended.job.number(), retry_after, now);
+        history.strikes += u32::from(is_strike);
+        if halt.is_none() && self.refusals.is_hopeless(now) {
+            halt = Some("the server has refused for an hour, so no more jobs are started".into());
+        }
+
+        let blames_record =
+            is_strike && history.strikes >= STRIKES_TO_SUSPECT && retry_after.is_none();
+        let (reply, after_starts) = if blames_record {
+            // If the rate is too high after all, the server refuses every nth try. Varying the
+            // job's place in the queue keeps the same job from always being that try.
+            (Reply::Failure, u64::from(1 + history.strikes % 3))
+        } else {
+            // A job that is refused twice with no success in between lets a new job go first, so
+            // that one bad record cannot be the controller's probe forever.
+            (Reply::Refusal { retry_after }, u64::from(!is_strike))
+        };
+        let next = if history.strikes < STRIKES_TO_FAIL {
+            Next::Requeue { after_starts }
+        } else {
+            Next::Fail { cause: format!("refused {STRIKES_TO_FAIL} times while others succeeded") }
+        };
+        Decision { next, was_refused: true, reply: Some(reply), halt }
+    }
+
+    /// Applies the retry rules to a try that the server did not refuse.
+    fn after_other_ending(&self, ended: &Try, history: &mut History, now: Time) -> Next {
+        if ended.ending == Ending::SUCCESS {
+            return Next::Succeed;
+        }
+        let cause = ended.ending.cause();
+        if ended.ending.is_interruption() {
+            return Next::Abandon { cause };
+        }
+        match self.rules.retry.back_off(history.retries) {
+            Some(delay) if !self.is_final(ended) => {
+                history.retries += 1;
+                let (retry, retries) = (history.retries, self.rules.retry.retries);
+                let cause = format!("{cause}; retry {retry} of {retries} to come");
+                Next::Retry { due: now + delay, cause }
+            }
+            _ => Next::Fail { cause },
+        }
+    }
+
+    /// Returns the reply for the controller about a try that the server did not refuse.
+    fn reply_unless_refused(&mut self, ended: &Try) -> Option<Reply> {
+        // An exempt job starts without asking the controller, which would mistake the job's reply
+        // for the reply to its probe.
+        if !self.adapts() || ended.job.segment().role == Role::Exempt {
+            None
+        } else if ended.ending == Ending::SUCCESS {
+            self.refusals.note_success(ended.job.key());
+            Some(Reply::Success)
+        } else {
+            Some(Reply::Failure)
+        }
+    }
+
+    /// Applies `--halt-after` to the job at `position`. Returns a message if the run has to halt.
+    fn update_streaks(&mut self, next: &Next, position: u64) -> Option<String> {
+        let streaks = self.streaks.as_mut()?;
+        match next {
+            Next::Succeed => streaks.note_success(position),
+            Next::Retry { .. } => streaks.note_failed_try(position),
+            Next::Requeue { .. } | Next::Abandon { .. } => {}
+            Next::Fail { .. } => {
+                if streaks.note_failure(position) {
+                    let count = self.rules.halt_after?.get();
+                    let jobs = if count == 1 { "job has" } else { "jobs in a row have" };
+                    return Some(format!(
+                        "{count} {jobs} failed, so no more are started (--halt-after)"
+                    ));
+                }
+            }
+        }
+        None
+    }
+}
