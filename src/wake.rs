@@ -1,11 +1,11 @@
 //! The clock of a run, which is real or virtual, and a way for a thread to sleep until a deadline
 //! or a wake-up.
 
-use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
-use std::time::Duration;
 
+use crossbeam_utils::sync::{Parker, Unparker};
 use jiff::Timestamp;
 
 use crate::pace::Time;
@@ -101,32 +101,51 @@ fn scaled(nanos: i64, factor: f64) -> i64 {
 /// Lets a thread sleep until it is woken or a deadline passes. A wake-up that comes before the
 /// sleep is not lost: it ends that sleep at once.
 #[derive(Default)]
-pub struct Sleeper(Arc<Alarm>);
+pub struct Sleeper(Parker);
 
-#[derive(Default)]
-struct Alarm {
-    has_rung: Mutex<bool>,
-    ringing: Condvar,
-}
+impl Sleeper {
+    /// Returns a handle with which another thread can end the sleep.
+    pub fn waker(&self) -> Waker {
+        Arc::new(Unpark(self.0.unparker().clone())).into()
+    }
 
-impl Wake for Alarm {
-    fn wake(self: Arc<Self>) {
-        if !std::mem::replace(&mut *self.has_rung.lock().expect("a panic ends the process"), true) {
-            self.ringing.notify_one();
+    /// Sleeps until a wake-up, or until the real clock reaches `deadline` if there is one.
+    pub fn sleep(&self, deadline: Option<Time>) {
+        match deadline {
+            Some(deadline) => self.0.park_timeout(deadline.since(sys::now())),
+            None => self.0.park(),
         }
     }
 }
 
-impl Sleeper {
-    pub fn waker(&self) -> Waker {
-        self.0.clone().into()
+struct Unpark(Unparker);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Takes the place of a [`Sleeper`] on virtual time. No thread sleeps there, so a wake-up only
+/// sets this flag.
+#[derive(Default)]
+pub struct WakeFlag(AtomicBool);
+
+impl WakeFlag {
+    /// Returns whether there has been a wake-up since the previous call.
+    #[inline]
+    pub fn take(&self) -> bool {
+        // The flag is usually clear, and a load is much cheaper than a swap.
+        self.0.load(Ordering::Relaxed) && self.0.swap(false, Ordering::Relaxed)
+    }
+}
+
+impl Wake for WakeFlag {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
     }
 
-    /// Returns whether it was woken.
-    pub fn sleep(&self, until: Option<Time>) -> bool {
-        let timeout = until.map_or(Duration::MAX, |time| time.since(sys::now()));
-        let has_rung = self.0.has_rung.lock().expect("a panic ends the process");
-        let waited = self.0.ringing.wait_timeout_while(has_rung, timeout, |has_rung| !*has_rung);
-        std::mem::take(&mut *waited.expect("a panic ends the process").0)
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
     }
 }

@@ -4,8 +4,6 @@
 //! earlier of their deadlines, so the run takes no real time.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Wake;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -21,7 +19,7 @@ use crate::pace::Time;
 use crate::reader::{Reader, Step};
 use crate::report::Tally;
 use crate::sys;
-use crate::wake::VirtualTime;
+use crate::wake::{VirtualTime, WakeFlag};
 use crate::writer::{Outlet, Readiness, Task, Writer};
 
 /// The output buffer is written to stdout once it holds this many bytes.
@@ -29,31 +27,11 @@ const FLUSH_BYTES: usize = 64 << 10;
 /// A dry run fails when its clock reaches this age, well before a [`Time`] would overflow.
 const CENTURY: Duration = Duration::from_secs(100 * 31_557_600);
 
-/// Flags that record whether the bucket has asked to wake the reader or the writer. No thread
-/// sleeps in a dry run, so a wake-up only sets a flag.
+/// Flags that record whether the bucket has asked to wake the reader or the writer.
 #[derive(Default)]
 pub struct WakeUps {
-    reader: Arc<Flag>,
-    writer: Arc<Flag>,
-}
-
-#[derive(Default)]
-struct Flag(AtomicBool);
-
-impl Wake for Flag {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
-
-impl Flag {
-    fn take(&self) -> bool {
-        self.0.load(Ordering::Relaxed) && self.0.swap(false, Ordering::Relaxed)
-    }
+    reader: Arc<WakeFlag>,
+    writer: Arc<WakeFlag>,
 }
 
 impl WakeUps {

@@ -195,7 +195,7 @@ fn start_reader(
 ) -> Result<()> {
     let read = move || {
         sys::sharpen_timers();
-        let result = reader.run(|until| _ = sleeper.sleep(until));
+        let result = reader.run(|until| sleeper.sleep(until));
         let inlet = reader.finish();
         // Closing the inlet lets the writer end, so the supervisor must hear of an error first.
         messenger.send(Event::ReaderEnded, result);

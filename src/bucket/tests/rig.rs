@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::{Wake, Waker};
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender, unbounded};
@@ -15,7 +16,7 @@ use crate::pace::Limit;
 use crate::reader::{Arrival, Filter, Leftovers, Reader, RecordSource, Step};
 use crate::report::{Losses, Tally, WaitNotices};
 use crate::sys::MainWaker;
-use crate::wake::{Clock, Sleeper, VirtualTime};
+use crate::wake::{Clock, VirtualTime, WakeFlag};
 use crate::writer::{Outlet, Readiness, Task, Writer};
 
 /// To what the rate applies.
@@ -168,7 +169,7 @@ pub struct Rig {
     pub tally: Arc<Tally>,
     time: Arc<VirtualTime>,
     writer: Writer,
-    sleeper: Sleeper,
+    writer_woken: Arc<WakeFlag>,
     pub outlet: FakeOutlet,
     /// When the writer wakes, if it is asleep with a deadline or in a write.
     wakes_at: Option<Time>,
@@ -220,10 +221,10 @@ impl Rig {
             max_memory,
             input_is_complete,
         };
-        let (time, sleeper) = (VirtualTime::new(), Sleeper::default());
+        let (time, writer_woken) = (VirtualTime::new(), Arc::<WakeFlag>::default());
         let limit = Box::new(LocalLimit::new(&settings));
         let gaps = setup.is_log.then(|| Gaps::new(None, max_memory));
-        let wakers = Wakers { reader: Sleeper::default().waker(), writer: sleeper.waker() };
+        let wakers = Wakers { reader: Waker::noop().clone(), writer: writer_woken.clone().into() };
         let (inlet, bucket) =
             Bucket::new(settings.clone(), limit, gaps, Clock::Virtual(time.clone()), wakers);
         let tally = Arc::new(Tally::new(pacer.rate().unit()));
@@ -261,7 +262,7 @@ impl Rig {
             bucket,
             tally,
             time,
-            sleeper,
+            writer_woken,
         }
     }
 
@@ -309,14 +310,14 @@ impl Rig {
 
     pub fn free_slots(&mut self, at: Time, slots: u64) -> &mut Self {
         self.run_until(at).outlet.slots = Some(slots);
-        self.sleeper.waker().wake();
+        self.writer_woken.wake_by_ref();
         self
     }
 
     pub fn put_back(&mut self, at: Time, record: &str) -> &mut Self {
         let segment = self.run_until(at).setup.segments(record, at).remove(0);
         self.bucket.put_back(segment);
-        self.sleeper.waker().wake();
+        self.writer_woken.wake_by_ref();
         self
     }
 
@@ -329,7 +330,7 @@ impl Rig {
         limit.skip_interval(at);
         state.overall.limit = Box::new(limit);
         drop(state);
-        self.sleeper.waker().wake();
+        self.writer_woken.wake_by_ref();
         self
     }
 
@@ -384,8 +385,7 @@ impl Rig {
     }
 
     fn hear_news(&mut self) {
-        if self.writing.is_none() && !self.has_finished && self.sleeper.sleep(Some(Time::LONG_AGO))
-        {
+        if self.writing.is_none() && !self.has_finished && self.writer_woken.take() {
             match (self.wakes_at, std::mem::replace(&mut self.is_waking, true)) {
                 (None, _) => self.sleep_until(self.now),
                 (Some(_), false) => self.wakes_at = Some(self.now),
