@@ -1,34 +1,43 @@
-//! One run's part in `--adapt` under a name.
+//! Shares the state of `--adapt` between the runs of a named bucket.
 //!
-//! Each run has its own controller, which takes the accepted tries of the others for its own, and
-//! so goes by the rate of all together. A run that is refused says how long the others have to
-//! wait, probes alone, and says which rate it has found. The others then start a cycle at that rate.
+//! Each run has its own controller, which is also told about the other runs' accepted tries, and so
+//! estimates the rate of all runs together. When the server refuses a try, that run announces a
+//! *pause*. The other runs wait while the refused run sends *probes*: single tries that test
+//! whether the server accepts again. When a probe succeeds, the run publishes the rate that it has
+//! found, and all runs start a new *cycle* at that rate.
 
 use std::time::Duration;
 
+use super::clock::StoreClock;
 use super::request::{Adapted, Refusal, RunId};
 use crate::pace::{Controller, LONGEST_RETRY_AFTER, Rate, Reply, Time, Unit};
 
-/// The others wait this much longer than for our next probe, so that we can start it and say so.
+/// An announced pause lasts this long beyond the run's next probe. That gives the run time to start
+/// the probe and extend the pause before any other run resumes.
 const TIME_TO_PROBE: Duration = Duration::from_secs(1);
 
 pub struct Adapter {
     run: RunId,
-    /// `None` before the first try of any run.
+    /// The run's rate controller, or `None` until some run of the bucket has made a try.
     controller: Option<Controller>,
+    /// The number of pauses that have ended, as far as this run knows.
     cycle: u64,
-    /// Whether the pause is for a refusal that we heard ourselves, or we have probed in it.
+    /// Whether this run is responsible for probing in the current pause, because its own try was
+    /// refused or it has already sent a probe.
     is_probing: bool,
-    /// When the last Retry-After that we heard is over.
+    /// The local time at which the longest Retry-After that this run has received ends.
     retry_at: Time,
-    /// How many of our tries were accepted: those that the store has been told of, and the rest.
+    /// The number of this run's accepted tries that have been reported to the store.
     reported: u64,
+    /// The number of this run's accepted tries that have not been reported to the store yet.
     unreported: u64,
-    /// How many tries of others the controller has been told of, and how long ours took.
-    others: Option<u64>,
+    /// The number of other runs' accepted tries, as of the latest round trip. `None` before the
+    /// first round trip, so that tries from before this run started are ignored.
+    accepted_by_others: Option<u64>,
+    /// How long this run's latest accepted try took. Other runs' tries are assumed to take as long.
     reply_time: Duration,
-    /// Whether the other runs have to hear from us at once.
-    pub has_news: bool,
+    /// Whether a pause has started, changed or ended, which the other runs must learn at once.
+    pub has_urgent_report: bool,
 }
 
 impl Adapter {
@@ -41,9 +50,9 @@ impl Adapter {
             retry_at: Time::LONG_AGO,
             reported: 0,
             unreported: 0,
-            others: None,
+            accepted_by_others: None,
             reply_time: Duration::ZERO,
-            has_news: false,
+            has_urgent_report: false,
         }
     }
 
@@ -51,7 +60,8 @@ impl Adapter {
         self.controller.is_some_and(|controller| controller.is_paused())
     }
 
-    /// When the next try may start, where that is not up to the leases.
+    /// Returns the earliest time at which the controller and any Retry-After allow the next try.
+    /// The try also needs a lease.
     pub fn deadline(&self) -> Time {
         self.controller.map_or(self.retry_at, |it| it.deadline().max(self.retry_at))
     }
@@ -64,39 +74,43 @@ impl Adapter {
         self.controller?.next_probe()
     }
 
-    /// Records that a try starts. A `ceiling` in bytes does not space tries, so then each run's
-    /// controller spaces its own, and the rate that they share is that of one run.
-    pub fn charge(&mut self, ceiling: Rate, now: Time) {
+    /// Records that a try starts at `now`.
+    ///
+    /// Normally the leases space the tries at the adapted rate. If `max_rate` counts bytes, the
+    /// leases cannot do that, so each run's controller spaces its own tries, and the shared rate is
+    /// a rate per run.
+    pub fn charge(&mut self, max_rate: Rate, now: Time) {
         let controller = self.controller.get_or_insert(Controller::new(now));
         if controller.is_paused() {
             self.is_probing = true;
-            self.has_news = true;
+            self.has_urgent_report = true;
         }
-        if controller.is_paused() || ceiling.unit() == Unit::Bytes {
+        if controller.is_paused() || max_rate.unit() == Unit::Bytes {
             controller.charge(now);
         } else {
             controller.note_activity(now);
         }
     }
 
-    /// Returns whether that has ended a pause.
+    /// Records the server's `reply` to the try that began at `started`. Returns whether the reply
+    /// ends a pause.
     pub fn record_outcome(
         &mut self,
         reply: Reply,
         started: Time,
-        ceiling: Rate,
+        max_rate: Rate,
         now: Time,
     ) -> bool {
         let controller = self.controller.get_or_insert(Controller::new(started));
         let was_paused = controller.is_paused();
-        controller.record_outcome(reply, started, now, ceiling);
+        controller.record_outcome(reply, started, now, max_rate);
         match reply {
             Reply::Refusal { retry_after } => {
                 self.is_probing |= controller.is_paused() && !was_paused;
                 if let Some(wait) = retry_after {
                     self.retry_at = self.retry_at.max(now + wait.min(LONGEST_RETRY_AFTER));
                 }
-                self.has_news = true;
+                self.has_urgent_report = true;
             }
             _ => {
                 self.reply_time = now.since(started);
@@ -104,7 +118,7 @@ impl Adapter {
             }
         }
         let has_resumed = was_paused && !controller.is_paused();
-        self.has_news |= self.is_probing;
+        self.has_urgent_report |= self.is_probing;
         if has_resumed {
             self.cycle += 1;
             self.is_probing = false;
@@ -112,31 +126,36 @@ impl Adapter {
         has_resumed
     }
 
-    /// How many tries have been accepted since the last call.
+    /// Returns the number of this run's tries that the server has accepted since the last call.
     pub fn take_accepted(&mut self) -> u64 {
         self.reported += self.unreported;
         std::mem::take(&mut self.unreported)
     }
 
-    /// What to tell the others, when the store's clock reads `store_time`.
-    pub fn findings(&mut self, now: Time, store_time: Time) -> Adapted {
-        self.has_news = false;
+    /// Returns this run's rate, cycle and pause, to be sent to the ledger in the next request.
+    pub fn report(&mut self, clock: StoreClock, now: Time) -> Adapted {
+        self.has_urgent_report = false;
         let probe_at = if self.is_probing { self.deadline() + TIME_TO_PROBE } else { now };
-        let until = probe_at.max(self.retry_at).rebased(now, store_time);
+        let until = clock.to_store_time(probe_at.max(self.retry_at));
         let has_probe = self.is_paused() && self.next_probe().is_none();
         Adapted {
             cycle: self.cycle,
             rate: self.rate(),
-            refusal: (until > store_time).then_some(Refusal { run: self.run, until, has_probe }),
+            refusal: (until > clock.to_store_time(now)).then_some(Refusal {
+                run: self.run,
+                until,
+                has_probe,
+            }),
         }
     }
 
-    /// Takes in what is `shared`, and how many tries of all runs have been `accepted`.
-    pub fn follow(&mut self, shared: Adapted, accepted: u64, ceiling: Rate, now: Time) {
+    /// Updates the controller from the ledger, which has the `shared` state and the number of tries
+    /// that the server has `accepted` from all runs together.
+    pub fn follow(&mut self, shared: Adapted, accepted: u64, max_rate: Rate, now: Time) {
         let others = accepted.saturating_sub(self.reported);
-        let known = self.others.unwrap_or(others);
-        self.others = Some(known.max(others));
-        if others > known && ceiling.unit() == Unit::Records {
+        let known = self.accepted_by_others.unwrap_or(others);
+        self.accepted_by_others = Some(known.max(others));
+        if others > known && max_rate.unit() == Unit::Records {
             let controller = self.controller.get_or_insert(Controller::new(now));
             controller.record_others(others - known, self.reply_time, now);
         }
@@ -150,11 +169,12 @@ impl Adapter {
                 None => (self.controller, self.retry_at) = (None, Time::LONG_AGO),
             }
         }
-        // If the run that probes goes away, we have to take over.
+        // When another run announces a pause, pause this run's controller too. If the other run is
+        // killed, this run then takes over the probing.
         let is_refused = shared.refusal.is_some_and(|refusal| refusal.run != self.run);
         if is_refused && shared.cycle == self.cycle && !self.is_paused() {
             let controller = self.controller.get_or_insert(Controller::new(now));
-            controller.record_outcome(Reply::Refusal { retry_after: None }, now, now, ceiling);
+            controller.record_outcome(Reply::Refusal { retry_after: None }, now, now, max_rate);
         }
     }
 }

@@ -1,7 +1,7 @@
-//! A bucket in a small file, which is locked for the few microseconds of each update.
+//! A store that keeps the ledger in a file, which is locked with `flock` during each update.
 //!
-//! It goes by the wall clock: no other counts the time that the machine was off, or reads the same
-//! in every container.
+//! The store's clock is the wall clock. No other clock counts the time that the machine was
+//! switched off, or reads the same in every container.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -12,23 +12,30 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use super::{Ledger, Request, RoundTrip, Store, StoreError};
-use crate::pace::Time;
+use super::clock::{ClockReading, StoreTime};
+use super::error::StoreError;
+use super::format;
+use super::ledger::{Ledger, Request};
+use super::store::{RoundTrip, Store};
 use crate::sys::{self, Kind};
 
-/// Whoever has held the lock for this long has been stopped.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for the file lock. An update takes microseconds, so a process that holds the
+/// lock for this long is assumed to be suspended, for example by Ctrl-Z.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const SHORTEST_LOCK_POLL: Duration = Duration::from_micros(20);
+/// The size in bytes of the smallest memory page on any supported system.
 const PAGE: usize = 4096;
-/// Far more than any ledger, so a longer file is something else.
-const LONGEST: usize = 1 << 20;
+/// Reading stops once a file is known to be larger than this many bytes, which no ledger is.
+const MAX_FILE_SIZE: usize = 1 << 20;
 const GROUP_READ: u32 = 0o040;
 const GROUP_WRITE: u32 = 0o020;
 
 pub struct FileStore {
     path: PathBuf,
-    /// Whether it is in our own directory, where nothing but buckets is kept.
-    private: bool,
+    /// Whether the file is in leaky's own state directory, where every file is known to be a
+    /// bucket.
+    is_private: bool,
+    /// The open file, which is kept between round trips and is unlocked in between.
     file: Option<File>,
 }
 
@@ -49,7 +56,7 @@ impl Store for FileStore {
                 }
                 opened => opened?,
             };
-            if lock_patiently(&file)? {
+            if lock_with_timeout(&file)? {
                 return self.serve_and_unlock(file, request);
             }
             self.take_over(&file).map_err(|error| {
@@ -62,17 +69,20 @@ impl Store for FileStore {
 }
 
 impl FileStore {
-    pub fn new(path: PathBuf, private: bool) -> Self {
-        Self { path, private, file: None }
+    pub fn new(path: PathBuf, is_private: bool) -> Self {
+        Self { path, is_private, file: None }
     }
 
+    /// Applies `request` to the locked `file`, and then unlocks the file and keeps it open for
+    /// reuse.
     fn serve_and_unlock(
         &mut self,
         file: File,
         request: Option<&Request>,
     ) -> Result<RoundTrip, StoreError> {
         let result = self.serve_locked(&file, request);
-        // If the file was taken over meanwhile, the copy may or may not have this update.
+        // Another process may have timed out on our lock and replaced the file with a copy. That
+        // copy may have been made either before or after this update.
         if !self.is_current(&file) {
             return Err(StoreError::Unconfirmed);
         }
@@ -88,19 +98,19 @@ impl FileStore {
     ) -> Result<RoundTrip, StoreError> {
         let (content, modified) =
             (FileContent::read(file)?, wall_time(file.metadata()?.modified()?));
-        if !self.private && !content.looks_like_ledger() {
-            return Err(StoreError::Lasting(
+        if !self.is_private && !content.looks_like_ledger() {
+            return Err(StoreError::Permanent(
                 "this file is not a bucket; remove it to start afresh".into(),
             ));
         } else if request.is_none() {
-            // Most round trips of waiting runs are reads, and nobody need wait while those are decoded.
+            // A poll writes nothing, so release the lock before parsing and let other runs proceed.
             file.unlock()?;
         }
-        let ledger = Ledger::decode(content.current(), Some(modified))
-            .or_else(|error| Ledger::mend(error, request))?;
+        let ledger = format::decode(content.current(), Some(modified))
+            .or_else(|error| format::reset_if_damaged(error, request))?;
         let (serial, trip) = (ledger.serial, serve(ledger, request));
         if trip.ledger.serial != serial {
-            content.replace(file, &trip.ledger.encode())?;
+            content.replace(file, &format::encode(&trip.ledger))?;
         }
         Ok(trip)
     }
@@ -116,14 +126,14 @@ impl FileStore {
     /// Creates the bucket's file. Returns `None` if another process has just created the file.
     ///
     /// The file is never created through a symbolic link. Anyone who can write to the directory
-    /// could otherwise make leaky create a group-writable file in a place of their choice.
+    /// could otherwise make leaky create a group-writable file in a place of treplacement choice.
     fn create(&self) -> io::Result<Option<File>> {
         let path = Path::new(".").join(&self.path);
         let directory = path.parent().unwrap_or(&path);
-        if self.private {
+        if self.is_private {
             DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         }
-        let mode = if self.private { 0o600 } else { 0o666 };
+        let mode = if self.is_private { 0o600 } else { 0o666 };
         let file =
             match File::options().read(true).write(true).create_new(true).mode(mode).open(&path) {
                 Err(_) if path.is_symlink() => {
@@ -135,8 +145,9 @@ impl FileStore {
                 created => created?,
             };
         let directory = directory.metadata()?;
-        if !self.private && directory.mode() & GROUP_WRITE != 0 {
-            // The usual umask would shut the group out. This fails if another user was quicker.
+        if !self.is_private && directory.mode() & GROUP_WRITE != 0 {
+            // The directory is shared with a group, but the usual umask would deny that group write
+            // access to the file. Failure is ignored, because the file still works for this user.
             let mode = file.metadata()?.mode() | GROUP_READ | GROUP_WRITE;
             let _ = fchown(&file, None, Some(directory.gid()))
                 .and_then(|()| file.set_permissions(Permissions::from_mode(mode)));
@@ -144,63 +155,75 @@ impl FileStore {
         Ok(Some(file))
     }
 
+    /// Returns whether `file` is still the file at the bucket's path, and has not been removed or
+    /// replaced.
     fn is_current(&self, file: &File) -> bool {
         Kind::at(&self.path).is_ok_and(|at_path| at_path.is_same_as(Kind::of(file)))
     }
 
-    /// A lock cannot be broken, so this puts a copy in the place of the file that is locked.
+    /// Replaces the file `stuck`, which a suspended process has locked, with an unlocked copy.
+    /// There is no way to break another process's `flock`.
     fn take_over(&self, stuck: &File) -> io::Result<()> {
         let path = fs::canonicalize(&self.path)?;
-        let heir_path = path.with_added_extension("takeover");
-        let heir = sys::create_without_following(&heir_path)?;
-        // Of several who try, the first does it. The others find that it has been done.
-        if !lock_patiently(&heir)? || !self.is_current(stuck) {
-            let _ = fs::remove_file(&heir_path);
+        let replacement_path = path.with_added_extension("takeover");
+        let replacement = sys::create_without_following(&replacement_path)?;
+        // Several runs may attempt the takeover at once. The first to lock the replacement goes
+        // ahead, and the others then find that `stuck` has already been replaced.
+        if !lock_with_timeout(&replacement)? || !self.is_current(stuck) {
+            let _ = fs::remove_file(&replacement_path);
             return Ok(());
         }
         let old = stuck.metadata()?;
-        // Only root can keep the owner.
-        let _ = fchown(&heir, Some(old.uid()), Some(old.gid()))
-            .or_else(|_| fchown(&heir, None, Some(old.gid())));
-        heir.set_permissions(old.permissions())?;
-        let copy = || FileContent::read(&heir)?.replace(&heir, FileContent::read(stuck)?.current());
+        // Only root may give a file to another owner. Other users preserve at least the file's
+        // group.
+        let _ = fchown(&replacement, Some(old.uid()), Some(old.gid()))
+            .or_else(|_| fchown(&replacement, None, Some(old.gid())));
+        replacement.set_permissions(old.permissions())?;
+        let copy = || {
+            FileContent::read(&replacement)?
+                .replace(&replacement, FileContent::read(stuck)?.current())
+        };
         copy()?;
-        fs::rename(&heir_path, &path)?;
-        // The holder may have woken, and finished its update, just before the rename.
+        fs::rename(&replacement_path, &path)?;
+        // The suspended process may have resumed and finished its update between the first copy and
+        // the rename, so copy the content once more.
         copy()
     }
 }
 
-/// Polls, as a blocking lock has no time limit.
-fn lock_patiently(file: &File) -> io::Result<bool> {
+/// Locks `file`, or returns `false` if that takes longer than `LOCK_TIMEOUT`. The function polls,
+/// because a blocking `flock` has no timeout.
+fn lock_with_timeout(file: &File) -> io::Result<bool> {
     let started = sys::now();
     loop {
         let waited = sys::now().since(started);
         match file.try_lock() {
             Ok(()) => return Ok(true),
             Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if waited > LOCK_PATIENCE => return Ok(false),
+            Err(TryLockError::WouldBlock) if waited > LOCK_TIMEOUT => return Ok(false),
             Err(TryLockError::WouldBlock) => thread::sleep((waited / 8).max(SHORTEST_LOCK_POLL)),
         }
     }
 }
 
-/// Applies `request` at the present time. Reading the clock is the whole of a file's round trip.
+/// Applies `request` to `ledger` at the current time. The reported round trip covers only the
+/// reading of the clock, so that waiting for the lock does not distort the clock offset.
 fn serve(mut ledger: Ledger, request: Option<&Request>) -> RoundTrip {
     let (asked_at, now, answered_at) = (sys::now(), wall_time(SystemTime::now()), sys::now());
     let answer = request.and_then(|request| ledger.apply(request, now));
-    RoundTrip { ledger, answer, now, asked_at, answered_at }
+    RoundTrip { ledger, answer, clock: ClockReading { store_time: now, asked_at, answered_at } }
 }
 
-fn wall_time(time: SystemTime) -> Time {
-    Time(0) + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
+fn wall_time(time: SystemTime) -> StoreTime {
+    StoreTime::UNIX_EPOCH + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
-/// All that is in the file. It is replaced so that a kill at any moment leaves the old or the new.
+/// The bytes of a bucket's file. Updates are written so that a process that is killed at any moment
+/// leaves either the old or the new ledger.
 ///
-/// A write within one page is never cut short, and most ledgers fit in one. A longer one is first
-/// added as a last line, then written at the start, and then the file is cut to it. So in a file
-/// that is longer than a page, the last whole line counts.
+/// A kill never interrupts a write within one page, and most ledgers fit in a page. A longer ledger
+/// is written in three steps: append it as a last line, write it at the start, and truncate the
+/// file. In a file that is longer than a page, the last complete line is therefore the valid one.
 struct FileContent(Vec<u8>);
 
 impl FileContent {
@@ -208,7 +231,7 @@ impl FileContent {
         let mut bytes = vec![0; PAGE + 1];
         loop {
             let length = file.read_at(&mut bytes, 0)?;
-            if length < bytes.len() || length > LONGEST {
+            if length < bytes.len() || length > MAX_FILE_SIZE {
                 bytes.truncate(length);
                 return Ok(Self(bytes));
             }
@@ -216,20 +239,22 @@ impl FileContent {
         }
     }
 
-    /// Whether it is a ledger of any version or a piece of one, and not somebody's other file.
+    /// Returns whether the content starts like a ledger of any version, even a truncated one. Any
+    /// other content is an unrelated file, which must not be overwritten.
     fn looks_like_ledger(&self) -> bool {
         let start = b"{\"leaky\":";
         self.0.starts_with(start) || start.starts_with(&self.0)
     }
 
-    /// The part that counts.
+    /// Returns the bytes of the valid ledger: the whole content if it fits in a page, and otherwise
+    /// the last complete line that is not blank.
     fn current(&self) -> &[u8] {
         let lines = self.0[..self.whole_lines()].split_inclusive(|&byte| byte == b'\n');
         let mut lines = lines.filter(|line| self.0.len() > PAGE && !line.trim_ascii().is_empty());
         lines.next_back().unwrap_or(&self.0)
     }
 
-    /// Puts `line`, which has its ending, in the place of this content.
+    /// Replaces this content in `file` with `line`, which must end in a newline.
     fn replace(&self, file: &File, line: &[u8]) -> io::Result<()> {
         let writes = self.writes(line);
         for (offset, bytes) in &writes {
@@ -238,19 +263,23 @@ impl FileContent {
         if writes.len() > 1 { file.set_len(line.len() as u64) } else { Ok(()) }
     }
 
-    /// What to write where, in order.
+    /// Returns the writes that replace this content with `line`, as offsets and bytes, in the order
+    /// in which they must be made.
     fn writes(&self, line: &[u8]) -> Vec<(usize, Vec<u8>)> {
         let blanks = |count: usize| vec![b' '; count];
         if self.0.len().max(line.len()) <= PAGE {
-            // Blanks cover the old end, as truncating would be a second step to be killed before.
+            // Spaces overwrite the rest of a longer old ledger. Truncating the file would be a
+            // second system call, and the process could be killed between the two.
             return vec![(0, [line, &blanks(self.0.len().saturating_sub(line.len()))].concat())];
         }
-        // The copy starts beyond the first page, and beyond what the second write covers.
+        // The appended copy must start after the first page, so that `current` looks for the last
+        // line. It must also start after `line.len()`, so that the second write does not damage it.
         let end = self.whole_lines();
         let gap = blanks(line.len().max(PAGE).saturating_sub(end));
         vec![(end, [&gap, &b"\n"[..], line].concat()), (0, line.to_vec())]
     }
 
+    /// Returns the length of the content up to and including its last newline.
     fn whole_lines(&self) -> usize {
         memchr::memrchr(b'\n', &self.0).map_or(0, |ending| ending + 1)
     }
@@ -259,9 +288,9 @@ impl FileContent {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::named::Order;
+    use crate::named::orders::Order;
 
-    /// Each content that a kill could leave while `line` replaces `old`.
+    /// Returns every content that a kill could leave in the file while `line` replaces `old`.
     fn interrupted(old: &FileContent, line: &[u8]) -> Vec<FileContent> {
         let (mut bytes, mut states) = (old.0.clone(), Vec::new());
         for (start, written) in old.writes(line) {
@@ -276,12 +305,12 @@ mod tests {
         states
     }
 
-    /// Had it been stopped just after its write, the copy would have the update already.
+    /// If the process was suspended just after its write, the copy already contains the update.
     #[test]
     fn a_request_is_not_repeated_on_a_file_that_was_taken_over() {
         let directory = tempfile::tempdir().unwrap();
         let (path, copy) = (directory.path().join("bucket"), directory.path().join("copy"));
-        let content = Ledger { serial: 1, ..Ledger::new() }.encode();
+        let content = format::encode(&Ledger { serial: 1, ..Ledger::new() });
         fs::write(&path, &content).unwrap();
         fs::write(&copy, &content).unwrap();
         let mut store = FileStore::new(path.clone(), false);

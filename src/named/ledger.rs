@@ -1,176 +1,138 @@
-//! What a named bucket stores, and the rules for sharing it. It is given the time and does no I/O.
+//! The ledger: the shared state of a named bucket, and the rules by which requests change it.
 //!
-//! With Redis, every run works out the ledger from the same list of requests. So a change to what
-//! [`Ledger::apply`] does, or to a constant here, needs a new version of the format.
+//! With Redis, every run computes the ledger by replaying the same list of requests, and all runs
+//! must get the same result. Changing what [`Ledger::apply`] computes, including any constant that
+//! it uses, therefore requires a new version of the stored format.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::clock::StoreTime;
+use super::error::StoreError;
 use super::orders::{Order, Orders};
-use super::request::{Adapted, Answer, Ask, Lease, LeaseReport, Need, Request, RunId, RunRequest};
-use super::{StoreError, legacy};
-use crate::pace::{Cost, MAX_AMOUNT, Quota, Rate, Time, Unit, Usage};
+use super::request::{Adapted, Answer, Ask, Lease, LeaseReport, Need, RunRequest};
+use super::run_list::{LISTED_FOR, ListedRun, RunList, whole_microseconds};
+use crate::pace::{Cost, MAX_AMOUNT, Quota, Rate, Unit, Usage};
 
+/// The version of the stored format that this release writes.
 pub const VERSION: u32 = 3;
-
-/// How far ahead the longest waiter may book. It bounds what killed runs leave behind.
-const HORIZON: Duration = Duration::from_secs(1);
-/// What a round of leases lasts beyond two round trips, for a run that is slow to ask again.
-const ROUND_MARGIN: Duration = Duration::from_millis(40);
-pub const SHORTEST_LEASE: Duration = Duration::from_millis(2);
-/// Only so many runs are listed: those that have waited longest.
-pub const MOST_LISTED: usize = 64;
-/// A waiter is struck from the list if it has not asked for this long.
-pub const LISTED_FOR: Duration = Duration::from_millis(1500);
-/// How long a run may go on sending under the old orders before it hears of new ones.
-const ORDERS_SPREAD: Duration = Duration::from_millis(250);
-/// How long live runs get to reconnect and put back what the store has lost.
+/// After an order, the longest that a run may keep sending at the old rate before it sees the order.
+const ORDER_DELAY: Duration = Duration::from_millis(250);
+/// After the store has lost its state, no lease starts for this long. That gives every live run
+/// time to notice the loss and send back the state that it last saw.
 pub const RECOVERY: Duration = Duration::from_secs(1);
-/// How long the result of `--adapt` outlasts the last use of the bucket.
+/// The rate that `--adapt` has found is forgotten once the bucket has been unused for this long.
 const ADAPTED_FOR: Duration = Duration::from_secs(600);
+
+/// A change to a ledger. Stores change their ledgers only by applying requests.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Run(Box<RunRequest>),
+    Order(Order),
+    /// Merges in the ledger that a run last saw, after the store has lost some or all of its state.
+    Restore(Box<Ledger>),
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
-    /// The version of the format.
+    /// The version of the stored format. As the first key, it also marks a file as leaky's.
     pub leaky: u32,
-    /// When it was made, or was last found to have gone back.
-    pub epoch: Time,
-    /// How many changes there have been, and the store's time at the last.
+    /// When the ledger was created or last restored. A run that sees this value change knows that
+    /// the store has lost state.
+    pub epoch: StoreTime,
+    /// The number of requests that have changed the ledger.
     pub serial: u64,
-    pub clock: Time,
-    /// The rate of the last lease. All that share the bucket must count in its unit.
+    /// When a request last changed the ledger.
+    #[serde(rename = "clock")]
+    pub changed_at: StoreTime,
+    /// The rate of the most recent lease. Every run that shares the bucket must use a rate with the
+    /// same unit, records or bytes.
     pub rate: Option<Rate>,
-    /// The end of the last lease.
-    pub booked: Time,
+    /// The end of the most recent lease. The schedule is free from this time on.
+    #[serde(rename = "booked")]
+    pub booked_until: StoreTime,
     pub last_turn: Option<LastTurn>,
-    /// When an order made the schedule void, until a run works out the new one at its own rate.
-    pub restart: Option<Time>,
+    /// When an order cancelled the booked schedule. While this is `Some`, `booked_until` is out of
+    /// date, and the next request for a lease recomputes it with [`Self::free_at`].
+    pub restart: Option<StoreTime>,
+    /// The number of turns that all runs have taken, for `ctl status`.
     pub turns: u64,
     pub orders: Orders,
-    /// The runs that want turns, the longest waiter first.
-    pub runs: Vec<ListedRun>,
+    pub runs: RunList,
     pub quotas: Vec<(Quota, Usage)>,
-    /// Before this, more may have been used of a quota than is known here.
-    pub quotas_known_at: Time,
+    /// Until this time, runs may still restore quota usage that the store has lost, so a run that
+    /// has a quota gets no lease.
+    pub quotas_known_at: StoreTime,
     pub adapted: Adapted,
-    /// How many tries under `--adapt` have ended with no refusal.
+    /// The number of tries, by all runs with `--adapt`, that the server did not refuse.
     pub accepted: u64,
 }
 
-/// When the last turn is, and the units that are paid for after it, at which rate.
+/// The last turn that has been booked. After an order, the new schedule starts from this turn.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastTurn {
-    pub at: Time,
+    pub at: StoreTime,
+    /// The records or bytes of this turn that must be paid for, at `rate`, before the next turn.
     pub units: u64,
     pub rate: Rate,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "StoredRun", into = "StoredRun")]
-pub struct ListedRun {
-    run: RunId,
-    /// Since when it waits, unless it holds a lease.
-    since: Option<Time>,
-    until: Time,
-    round_trip_us: u32,
-    /// The quota that holds it back, and what it needs of that.
-    pub lacks: Option<(Quota, Cost)>,
-}
-
-/// It is stored without the names of its fields, as every poll reads the whole list.
-type StoredRun = (RunId, Option<Time>, Time, u32, Option<(Quota, Cost)>);
-
-impl From<StoredRun> for ListedRun {
-    fn from((run, since, until, round_trip_us, lacks): StoredRun) -> Self {
-        Self { run, since, until, round_trip_us, lacks }
-    }
-}
-
-impl From<ListedRun> for StoredRun {
-    fn from(listed: ListedRun) -> Self {
-        (listed.run, listed.since, listed.until, listed.round_trip_us, listed.lacks)
-    }
-}
-
 impl Ledger {
-    /// The ledger of a bucket that has never been used.
+    /// Returns the ledger of a bucket that has never been used.
     pub fn new() -> Self {
         Self {
             leaky: VERSION,
-            epoch: Time::LONG_AGO,
+            epoch: StoreTime::LONG_AGO,
             serial: 0,
-            clock: Time::LONG_AGO,
+            changed_at: StoreTime::LONG_AGO,
             rate: None,
-            booked: Time::LONG_AGO,
+            booked_until: StoreTime::LONG_AGO,
             last_turn: None,
             restart: None,
             turns: 0,
             orders: Orders::default(),
-            runs: Vec::new(),
+            runs: RunList::default(),
             quotas: Vec::new(),
-            quotas_known_at: Time::LONG_AGO,
+            quotas_known_at: StoreTime::LONG_AGO,
             adapted: Adapted::default(),
             accepted: 0,
         }
     }
 
-    /// Reads state of any version so far. For a file, give the time at which it was `modified`.
-    pub fn decode(content: &[u8], modified: Option<Time>) -> Result<Self, StoreError> {
-        match serde_json::from_slice(content) {
-            Ok(ledger @ Self { leaky: VERSION, .. }) => Ok(ledger),
-            _ if content.is_empty() => Ok(Self::new()),
-            _ => legacy::decode(content, modified),
-        }
-    }
-
-    /// What takes the place of state that could not be read: only a reset mends damage.
-    pub fn mend(error: StoreError, request: Option<&Request>) -> Result<Self, StoreError> {
-        match (error, request) {
-            (StoreError::Damaged, Some(Request::Order(Order::Reset))) => {
-                Ok(Self { serial: 1, ..Self::new() })
-            }
-            (error, _) => Err(error),
-        }
-    }
-
-    /// One line of JSON.
-    pub fn encode(&self) -> Vec<u8> {
-        let mut content = serde_json::to_vec(self).expect("a ledger is plain data");
-        content.push(b'\n');
-        content
-    }
-
-    pub fn apply(&mut self, request: &Request, now: Time) -> Option<Answer> {
+    /// Applies `request` at the time `now`. Returns an answer if the request asks for a lease.
+    pub fn apply(&mut self, request: &Request, now: StoreTime) -> Option<Answer> {
         let before = self.clone();
-        self.catch_up(now);
+        self.advance_to(now);
         let mut answer = None;
         match request {
-            Request::Run(request) => answer = self.serve(request, now),
-            Request::Order(order) => self.obey(*order, now),
+            Request::Run(request) => answer = self.serve_run(request, now),
+            Request::Order(order) => self.apply_order(*order, now),
             Request::Restore(seen) => self.restore((**seen).clone(), now),
         }
         if *self != before {
             self.serial = self.serial.saturating_add(1);
-            self.clock = now;
-            if self.epoch == Time::LONG_AGO {
+            self.changed_at = now;
+            if self.epoch == StoreTime::LONG_AGO {
                 self.epoch = now;
             }
         }
         answer
     }
 
-    /// Lets time pass. A clock that has gone back was stepped: assuming that no time passed
-    /// keeps what was owed, and no more.
-    pub fn catch_up(&mut self, now: Time) {
-        if now < self.clock {
-            self.rebase(self.clock, now);
+    /// Removes the orders, listed runs, quota usage and `--adapt` state that have expired by `now`.
+    pub fn advance_to(&mut self, now: StoreTime) {
+        if now < self.changed_at {
+            // The store's clock was set back. Assume that no time has passed since the last change,
+            // so that every deadline is as far away as it was then.
+            self.rebase(self.changed_at, now);
         }
-        self.restart = self.orders.lapse(now).or(self.restart);
-        self.runs.retain(|listed| listed.until > now);
-        self.quotas.retain(|(quota, usage)| quota.forgettable_at(usage) > now);
-        let refused_until = self.adapted.refusal.map_or(self.clock, |refusal| refusal.until);
-        if self.clock.max(refused_until) + ADAPTED_FOR <= now {
+        self.restart = self.orders.expire(now).or(self.restart);
+        self.runs.remove_expired(now);
+        self.quotas.retain(|(quota, usage)| quota.forgettable_at(usage) > now.0);
+        let refused_until = self.adapted.refusal.map_or(self.changed_at, |refusal| refusal.until);
+        if self.changed_at.max(refused_until) + ADAPTED_FOR <= now {
             self.forget_adapted();
         }
     }
@@ -179,132 +141,151 @@ impl Ledger {
         self.serial == 0
     }
 
-    pub fn lists(&self, run: RunId) -> bool {
-        self.runs.iter().any(|listed| listed.run == run)
-    }
-
-    /// Whether the store may have lost something that was `seen` there before.
+    /// Returns whether this ledger may lack changes that were in `seen`, which was read earlier from
+    /// the same store. That happens when a file is deleted or Redis restarts from a snapshot.
     pub fn has_lost(&self, seen: &Self) -> bool {
-        let went_back = self.serial < seen.serial || self.orders.at < seen.orders.at;
-        !seen.is_unused() && (went_back || self.epoch != seen.epoch)
+        let is_older = self.serial < seen.serial || self.orders.changed_at < seen.orders.changed_at;
+        !seen.is_unused() && (is_older || self.epoch != seen.epoch)
     }
 
+    /// Fails if the rate `asked` counts bytes and the bucket counts records, or vice versa.
     pub fn check_unit(&self, asked: Rate) -> Result<(), StoreError> {
         let known = [self.rate, self.orders.rate.map(|(rate, _)| rate), self.orders.standing_rate];
         match known.into_iter().flatten().find(|known| !known.is_unlimited()) {
             Some(known) if asked.preferring(known.unit()).unit() != known.unit() => {
-                Err(StoreError::Mismatch { known, asked })
+                Err(StoreError::UnitMismatch { known, asked })
             }
             _ => Ok(()),
         }
     }
 
-    /// The rate that holds for a run that asked for `own`, before adapting.
+    /// Returns the rate that was set with `ctl rate`, or the run's `own` rate if none is set.
     pub fn rate_for(&self, own: Rate) -> Rate {
         self.orders.rate.map_or(own, |(rate, _)| rate.preferring(own.unit()))
     }
 
-    /// The rate that `--adapt` has found, if it can take the place of `rate` and is slower.
+    /// Returns the rate that `--adapt` has found, if `rate` counts records and is faster than that.
     pub fn adapted_below(&self, rate: Rate) -> Option<Rate> {
         let found = self.adapted.rate.filter(|_| rate.unit() == Unit::Records);
         found.filter(|found| found.time_for(1) > rate.time_for(1))
     }
 
-    /// From when on the schedule is free, for a run at `rate`.
-    pub fn free_at(&self, rate: Rate) -> Time {
-        let Some(restart) = self.restart else { return self.booked };
+    /// Returns the time from which the schedule is free for a run that sends at `rate`.
+    pub fn free_at(&self, rate: Rate) -> StoreTime {
+        let Some(restart) = self.restart else { return self.booked_until };
         let Some(last) = self.last_turn.filter(|last| last.rate.unit() == rate.unit()) else {
             return restart;
         };
-        // A slower rate adds one interval at most. A millisecond's write at 100MB/s was within the
-        // rate when it left, and would take 100 s to repay at 1kB/s.
-        let owed = rate.time_for(last.units).min(last.rate.time_for(last.units));
-        restart.max(last.at.min(restart + ORDERS_SPREAD) + owed.max(rate.time_for(1)))
+        // The last turn is paid for at the faster of the old and new rates. At the new rate alone,
+        // a change from 100MB/s to 1kB/s would make one millisecond's write block all runs for 100 s.
+        let cost = rate.time_for(last.units).min(last.rate.time_for(last.units));
+        // A turn that was booked for later than this is cancelled when its run sees the order.
+        let last_turn_at = last.at.min(restart + ORDER_DELAY);
+        restart.max(last_turn_at + cost.max(rate.time_for(1)))
     }
 
-    pub fn usage(&self, quota: Quota) -> &Usage {
+    /// Returns how much of `quota` is unused at the time `at`.
+    pub fn quota_room(&self, quota: Quota, at: StoreTime) -> Cost {
+        quota.room(self.usage(quota), at.0)
+    }
+
+    /// Returns the earliest time at which `quota` has room for `cost`.
+    pub fn quota_deadline(&self, quota: Quota, cost: Cost) -> StoreTime {
+        StoreTime(quota.deadline(self.usage(quota), cost))
+    }
+
+    fn usage(&self, quota: Quota) -> &Usage {
         static UNUSED: Usage = Usage::UNUSED;
         self.quotas.iter().find(|entry| entry.0 == quota).map_or(&UNUSED, |(_, usage)| usage)
     }
 
-    fn serve(&mut self, request: &RunRequest, now: Time) -> Option<Answer> {
+    /// Applies a run's report, and then answers its request for a lease, if there is one.
+    fn serve_run(&mut self, request: &RunRequest, now: StoreTime) -> Option<Answer> {
         self.check_unit(request.rate).ok()?;
         self.rate.get_or_insert(request.rate);
         self.settle(&request.report, now);
         if let Some(adapted) = request.adapted {
-            self.adapt(adapted);
+            self.merge_adapted(adapted);
         }
         let Some(ask) = &request.ask else {
-            self.unlist(request.run);
+            self.runs.remove(request.run);
             return None;
         };
-        let is_sound = ask.first > 0 && (1..=MAX_AMOUNT).contains(&request.burst);
-        is_sound.then(|| self.lease(request, ask, now))
+        let is_valid = ask.first > 0 && (1..=MAX_AMOUNT).contains(&request.burst);
+        is_valid.then(|| self.lease(request, ask, now))
     }
 
-    /// The one way to get a turn.
+    /// Books the next free stretch of the schedule for a run, or tells the run when to ask again.
     ///
     /// ```text
-    /// now    earliest                   booked = start       end
-    ///  |--------|--- others' leases ------|=== this lease ====|
-    ///    lead   |<-------------- horizon ----------->|
+    /// now       earliest                  booked_until = start      end
+    ///  |-----------|--- other runs' leases ---|===== this lease =====|
+    ///   reply_time |<----------- horizon ----------->|
     /// ```
-    fn lease(&mut self, request: &RunRequest, ask: &Ask, now: Time) -> Answer {
+    fn lease(&mut self, request: &RunRequest, ask: &Ask, now: StoreTime) -> Answer {
         let (mut rate, mut burst) = (self.rate_for(request.rate), request.burst);
         if self.restart.is_some() {
-            self.booked = self.free_at(rate);
+            self.booked_until = self.free_at(rate);
             self.restart = None;
         }
         if let Some(found) = request.adapted.and(self.adapted_below(rate)) {
             (rate, burst) = (found, 1);
         }
-        // A run can use nothing before the answer has reached it, with half as long to spare.
-        let lead = ask.round_trip.saturating_mul(3) / 4;
-        let earliest = now + lead;
-        let slot = self.booked.max(earliest - rate.time_for(burst - 1));
+        // The run cannot use a lease before this answer reaches it. That takes half a round trip,
+        // and another quarter is allowed as a margin.
+        let reply_time = ask.round_trip.saturating_mul(3) / 4;
+        let earliest = now + reply_time;
+        // The lease's units are scheduled from `slot`. With a burst, `slot` may lie in the past, in
+        // time that no run used. The first record may leave at `start`.
+        let slot = self.booked_until.max(earliest - rate.time_for(burst - 1));
         let start = earliest.max(slot + rate.time_for(ask.first.min(burst) - 1));
         if !ask.needs.is_empty() && self.quotas_known_at > now {
             return Answer::Later(self.quotas_known_at);
         }
 
-        let since = ask.since.map_or(now, |since| since.min(now));
-        let round_trip_us = ask.round_trip.as_micros().try_into().unwrap_or(u32::MAX);
-        let until = now + LISTED_FOR;
-        let mut me =
-            ListedRun { run: request.run, since: Some(since), until, round_trip_us, lacks: None };
-        let mut open_at = self.orders.pause.unwrap_or(earliest);
+        let mut run = ListedRun {
+            id: request.run,
+            waiting_since: Some(ask.waiting_since.map_or(now, |since| since.min(now))),
+            expires_at: now + LISTED_FOR,
+            round_trip_us: whole_microseconds(ask.round_trip),
+            blocked_on_quota: None,
+        };
+        // `unblocked_at` is when the run is no longer blocked by a pause, a quota or a refusal.
+        let mut unblocked_at = self.orders.pause.unwrap_or(earliest);
         for need in &ask.needs {
-            let cost = (need.first + self.set_aside(&me, need.quota)).min(need.quota.amount);
-            let room_at = need.quota.deadline(self.usage(need.quota), cost);
-            if room_at > open_at.max(start) {
-                open_at = room_at;
-                me.lacks = Some((need.quota, need.first));
+            let cost = need.first + self.runs.reserved_for_others(&run, need.quota);
+            let room_at = self.quota_deadline(need.quota, cost.min(need.quota.amount));
+            if room_at > unblocked_at.max(start) {
+                unblocked_at = room_at;
+                run.blocked_on_quota = Some((need.quota, need.first));
             }
         }
         let refusal = request.adapted.and(self.adapted.refusal);
-        if let Some(refusal) = refusal.filter(|it| it.run != me.run && it.until > earliest) {
-            open_at = open_at.max(refusal.until);
-            me.since = None;
+        if let Some(refusal) = refusal.filter(|it| it.run != run.id && it.until > earliest) {
+            unblocked_at = unblocked_at.max(refusal.until);
+            run.waiting_since = None;
         }
 
-        let length = self.lease_length(&me);
-        let in_line = self.ahead_of(&me).filter(|listed| listed.lacks.is_none());
-        let line = length.max(rate.time_for(ask.first)).saturating_mul(in_line.count() as u32);
-        if ask.patience.is_some_and(|patience| start.max(open_at) + line > earliest + patience) {
-            self.unlist(me.run);
+        let length = self.runs.lease_length(run.id, ask.round_trip);
+        let runs_ahead = self.runs.competitors_ahead_of(&run).count() as u32;
+        let queue_time = length.max(rate.time_for(ask.first)).saturating_mul(runs_ahead);
+        let expected_start = start.max(unblocked_at) + queue_time;
+        if ask.timeout.is_some_and(|timeout| expected_start > earliest + timeout) {
+            self.runs.remove(run.id);
             return Answer::TooLate;
         }
-        // A lease that began after a gap would keep the gap from runs that could use it.
-        let is_held_back = open_at > start || self.orders.pause.is_some();
-        let bookable_at = if is_held_back { open_at } else { start - self.horizon(&me) };
-        if is_held_back || bookable_at > earliest {
-            self.list(me);
-            return Answer::Later(bookable_at - lead);
+        // A blocked run is not booked for the time when its block ends. That would move
+        // `booked_until` past free time that other runs may be able to use.
+        let is_blocked = unblocked_at > start || self.orders.pause.is_some();
+        let bookable_at = if is_blocked { unblocked_at } else { start - self.runs.horizon(&run) };
+        if is_blocked || bookable_at > earliest {
+            self.runs.insert(run);
+            return Answer::Later(bookable_at - reply_time);
         }
 
-        let saved_up = rate.amount_in(start.since(slot)) + 1;
-        let units = rate.amount_in(length).max(saved_up.min(burst)).min(ask.most).max(ask.first);
-        let later_records = self.later_records(&me, ask, units, start);
+        let saved_burst = (rate.amount_in(start.since(slot)) + 1).min(burst);
+        let units = rate.amount_in(length).max(saved_burst).min(ask.max_units).max(ask.first);
+        let later_records = self.later_records(&run, ask, units, start);
         let units = units.min(ask.first.saturating_mul(later_records + 1));
         let end = slot + rate.time_for(units);
         let last_at = if units == ask.first { start } else { start.max(end - rate.time_for(1)) };
@@ -313,121 +294,89 @@ impl Ledger {
         let costs = ask.needs.iter().map(cost).collect();
         let lease = Lease { rate, burst, start, expires_at, units, end, costs };
         self.book(&lease, now);
-        let owed = ask.first.saturating_sub(burst - 1).max(1);
-        self.last_turn = Some(LastTurn { at: last_at, units: owed, rate });
+        let unpaid = ask.first.saturating_sub(burst - 1).max(1);
+        self.last_turn = Some(LastTurn { at: last_at, units: unpaid, rate });
 
-        self.unlist(me.run);
-        let until = if ask.most > units { expires_at + ask.round_trip } else { start };
-        if until > now {
-            self.list(ListedRun { since: None, until, ..me });
+        // A run that got less than it wanted will ask again, so it stays listed until then and
+        // keeps counting in the length of other runs' leases.
+        let listed_until = if ask.max_units > units { expires_at + ask.round_trip } else { start };
+        self.runs.remove(run.id);
+        if listed_until > now {
+            self.runs.insert(ListedRun { waiting_since: None, expires_at: listed_until, ..run });
         }
         Answer::Granted(lease)
     }
 
-    fn book(&mut self, lease: &Lease, now: Time) {
+    /// Reserves the schedule up to the end of `lease`, and charges the quotas for the whole lease.
+    fn book(&mut self, lease: &Lease, now: StoreTime) {
+        // No record leaves after `expires_at`. Charging as of that time keeps the cost in the
+        // quota's window for at least as long as any of the lease's records is in the window.
         for &(quota, cost) in &lease.costs {
-            self.update_usage(quota, |usage| quota.charge(usage, cost, now, lease.expires_at));
+            self.update_usage(quota, |usage| quota.charge(usage, cost, now.0, lease.expires_at.0));
         }
-        self.booked = lease.end;
+        self.booked_until = lease.end;
         self.rate = Some(lease.rate);
         self.turns = self.turns.saturating_add(1);
     }
 
-    /// How many records after the first, in a lease of `units`, fit the quotas at `start`.
-    fn later_records(&self, me: &ListedRun, ask: &Ask, units: u64, start: Time) -> u64 {
+    /// Returns how many records can follow the first in a lease of `units` without exceeding any
+    /// quota at the time `start`. Every record is assumed to be as large as the first.
+    fn later_records(&self, run: &ListedRun, ask: &Ask, units: u64, start: StoreTime) -> u64 {
         let mut records = units.div_ceil(ask.first) - 1;
         for &Need { quota, first, later } in &ask.needs {
-            let room = quota.room(self.usage(quota), start) - self.set_aside(me, quota);
+            let room = self.quota_room(quota, start) - self.runs.reserved_for_others(run, quota);
             records = records.min((room - first).how_many(later));
         }
         records
     }
 
-    /// It is the same for all, so that near and far runs get equal shares, and one round of
-    /// leases lasts until the farthest run can have asked again.
-    fn lease_length(&self, me: &ListedRun) -> Duration {
-        let (mut runs, mut farthest) = (1, me.round_trip_us);
-        for other in self.runs.iter().filter(|listed| listed.run != me.run) {
-            runs += 1;
-            farthest = farthest.max(other.round_trip_us);
-        }
-        let round = 2 * Duration::from_micros(farthest.into()) + ROUND_MARGIN;
-        (round / runs).clamp(SHORTEST_LEASE, HORIZON)
-    }
-
-    /// How far ahead `me` may book: as much less than the longest waiter as it has waited less.
-    /// A free turn is anyone's, so a waiter that has died delays none.
-    fn horizon(&self, me: &ListedRun) -> Duration {
-        let longest = self.ahead_of(me).find(|listed| listed.lacks.is_none());
-        match (me.since, longest.and_then(|listed| listed.since)) {
-            (Some(mine), Some(theirs)) => HORIZON.saturating_sub(mine.since(theirs)),
-            _ => HORIZON,
-        }
-    }
-
-    /// What `me` has to leave of `quota`, so that small records cannot starve a large one.
-    fn set_aside(&self, me: &ListedRun, quota: Quota) -> Cost {
-        let lack = self.ahead_of(me).filter_map(|listed| listed.lacks).find(|it| it.0 == quota);
-        lack.map_or(Cost::ZERO, |(_, cost)| cost)
-    }
-
-    /// Those that have waited longer than `me`, the longest first.
-    fn ahead_of(&self, me: &ListedRun) -> impl Iterator<Item = &ListedRun> {
-        self.runs.iter().take_while(|listed| {
-            listed.run != me.run && listed.since.is_some() && listed.since <= me.since
-        })
-    }
-
-    fn list(&mut self, me: ListedRun) {
-        self.unlist(me.run);
-        self.runs.push(me);
-        self.runs.sort_by_key(|listed| listed.since.unwrap_or(Time::NEVER));
-        self.runs.truncate(MOST_LISTED);
-    }
-
-    fn unlist(&mut self, run: RunId) {
-        self.runs.retain(|listed| listed.run != run);
-    }
-
-    pub fn settle(&mut self, report: &LeaseReport, now: Time) {
+    /// Applies a run's `report`: takes back the unused parts of its leases, and updates the counts.
+    pub fn settle(&mut self, report: &LeaseReport, now: StoreTime) {
         for refund in &report.refunds {
-            // If others have been given what follows, this part of the schedule is lost.
-            if refund.end == self.booked {
-                self.booked = refund.from;
+            // The ledger records only where the booked schedule ends, so it cannot reuse a gap. If
+            // another lease has been booked after the refunded one, the unused time is lost.
+            if refund.end == self.booked_until {
+                self.booked_until = refund.from;
             }
+            let charged_at = refund.expires_at;
             for &(quota, cost) in &refund.costs {
-                self.update_usage(quota, |usage| quota.refund(usage, cost, now, refund.expires_at));
+                self.update_usage(quota, |usage| quota.refund(usage, cost, now.0, charged_at.0));
             }
         }
-        self.booked = self.booked + report.overdraft;
+        self.booked_until = self.booked_until + report.overdraft;
         self.turns = self.turns.saturating_add_signed(report.extra_turns);
         self.accepted = self.accepted.saturating_add(report.accepted);
     }
 
-    /// Of runs that were refused in one cycle, the one that has to wait longest probes.
-    fn adapt(&mut self, theirs: Adapted) {
-        let ours = &mut self.adapted;
-        if theirs.cycle > ours.cycle {
-            *ours = theirs;
-        } else if theirs.cycle == ours.cycle {
-            ours.rate = theirs.rate.or(ours.rate);
-            if let Some(new) = theirs.refusal
-                && ours.refusal.is_none_or(|old| old.run == new.run || old.until < new.until)
+    /// Merges the `--adapt` state that a run has `reported` into the shared state. If several runs
+    /// are refused in the same cycle, the run with the longest wait becomes the one that probes.
+    fn merge_adapted(&mut self, reported: Adapted) {
+        let shared = &mut self.adapted;
+        if reported.cycle > shared.cycle {
+            *shared = reported;
+        } else if reported.cycle == shared.cycle {
+            shared.rate = reported.rate.or(shared.rate);
+            if let Some(new) = reported.refusal
+                && shared.refusal.is_none_or(|old| old.run == new.run || old.until < new.until)
             {
-                ours.refusal = Some(new);
+                shared.refusal = Some(new);
             }
         }
     }
 
+    /// Clears the `--adapt` state. Starting a new cycle makes every run discard its own copy too.
     fn forget_adapted(&mut self) {
         if self.adapted.rate.is_some() || self.adapted.refusal.is_some() {
             self.adapted = Adapted { cycle: self.adapted.cycle + 1, ..Adapted::default() };
         }
     }
 
-    fn obey(&mut self, order: Order, now: Time) {
-        let fits = !matches!(order, Order::Rate(rate, _) if self.check_unit(rate).is_err());
-        if fits && !self.is_unused() && self.orders.obey(order, now) {
+    /// Applies `order`, unless the bucket has never been used or the order's rate has the wrong
+    /// unit. `leaky ctl` detects both cases in the ledger that it gets back, and reports them.
+    fn apply_order(&mut self, order: Order, now: StoreTime) {
+        let has_wrong_unit =
+            matches!(order, Order::Rate(rate, _) if self.check_unit(rate).is_err());
+        if !has_wrong_unit && !self.is_unused() && self.orders.apply(order, now) {
             self.restart = Some(now);
             if order == Order::Reset {
                 self.rate = None;
@@ -436,43 +385,45 @@ impl Ledger {
         }
     }
 
-    /// Keeps the newer orders and the greater debts of the two, and leaves time for other runs to
-    /// put back what they saw.
-    fn restore(&mut self, mut seen: Self, now: Time) {
-        seen.catch_up(now);
-        // A new epoch tells every run, however far the serial has come since.
+    /// Merges in `seen`, the ledger that a run read before the store lost its state. The result has
+    /// the newer orders and the higher usage of the two ledgers, and is closed for [`RECOVERY`].
+    fn restore(&mut self, mut seen: Self, now: StoreTime) {
+        seen.advance_to(now);
+        // Other runs cannot rely on a lower `serial` to notice the loss, because later requests
+        // raise the serial again. A new epoch makes each of them restore its own copy too.
         if seen.epoch >= self.epoch {
             self.epoch = now.max(seen.epoch + Duration::from_nanos(1));
         }
-        let mut is_void = self.restart.is_some();
-        if seen.orders.at >= self.orders.at {
+        let mut must_restart = self.restart.is_some();
+        if seen.orders.changed_at >= self.orders.changed_at {
             self.orders = seen.orders;
-            self.booked = self.booked.max(seen.booked);
-            is_void |= seen.restart.is_some();
+            self.booked_until = self.booked_until.max(seen.booked_until);
+            must_restart |= seen.restart.is_some();
         } else {
-            is_void = true;
+            must_restart = true;
         }
         let recovered_at = now + RECOVERY;
-        self.booked = self.booked.max(recovered_at);
-        self.restart = is_void.then_some(recovered_at);
+        self.booked_until = self.booked_until.max(recovered_at);
+        self.restart = must_restart.then_some(recovered_at);
         if seen.last_turn.map(|last| last.at) > self.last_turn.map(|last| last.at) {
             self.last_turn = seen.last_turn;
         }
         self.serial = self.serial.max(seen.serial);
         self.rate = self.rate.or(seen.rate);
         self.turns = self.turns.max(seen.turns);
-        for (quota, theirs) in &seen.quotas {
-            self.update_usage(*quota, |usage| usage.merge(theirs));
+        for (quota, seen_usage) in &seen.quotas {
+            self.update_usage(*quota, |usage| usage.merge(seen_usage));
         }
         self.quotas_known_at = recovered_at;
-        self.adapt(seen.adapted);
+        self.merge_adapted(seen.adapted);
         self.accepted = self.accepted.max(seen.accepted);
     }
 
     fn update_usage(&mut self, quota: Quota, change: impl FnOnce(&mut Usage)) {
         let mut usage = self.usage(quota).clone();
         change(&mut usage);
-        // Storing rounds a usage. Doing that now makes a replay from any checkpoint come out alike.
+        // Serializing a `Usage` rounds it. Rounding after every change as well means that a ledger
+        // comes out the same whether or not it was stored and reloaded between two requests.
         let usage = usage.into_stored();
         match self.quotas.iter_mut().find(|entry| entry.0 == quota) {
             Some(entry) => entry.1 = usage,
@@ -480,18 +431,18 @@ impl Ledger {
         }
     }
 
-    /// Moves it to another clock, which reads `to` when this one reads `from`.
-    pub fn rebase(&mut self, from: Time, to: Time) {
-        let always = [&mut self.clock, &mut self.booked, &mut self.quotas_known_at];
+    /// Shifts every deadline in the ledger, for a clock that has jumped from `from` to `to`.
+    pub fn rebase(&mut self, from: StoreTime, to: StoreTime) {
+        let always = [&mut self.changed_at, &mut self.booked_until, &mut self.quotas_known_at];
         let last_turn = self.last_turn.as_mut().map(|last| &mut last.at);
         let refusal = self.adapted.refusal.as_mut().map(|refusal| &mut refusal.until);
         for time in always.into_iter().chain(&mut self.restart).chain(last_turn).chain(refusal) {
             *time = time.rebased(from, to);
         }
         for (_, usage) in &mut self.quotas {
-            usage.rebase(from, to);
+            usage.rebase(from.0, to.0);
         }
         self.orders.rebase(from, to);
-        self.runs.clear();
+        self.runs = RunList::default();
     }
 }

@@ -1,22 +1,23 @@
-//! Reads what 0.1.0 and 0.2.0 stored, in formats 1 and 2. Their lists of waiting runs are left
-//! out, as none of those runs can use a later format.
+//! Reads the older stored formats: format 1 from leaky 0.1.0, and format 2 from leaky 0.2.0.
+//!
+//! A type whose name ends in 1 or 2 mirrors the JSON of that format. The old lists of waiting runs
+//! are discarded, because those runs cannot use the bucket once it has been converted.
 
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::StoreError;
-use super::ledger::{LastTurn, Ledger, VERSION};
+use super::clock::StoreTime;
+use super::error::StoreError;
+use super::ledger::{LastTurn, Ledger, Request, VERSION};
 use super::orders::{Order, Orders};
-use super::request::{
-    Adapted, Answer, Ask, LeaseReport, Need, Refund, Refusal, Request, RunRequest,
-};
+use super::request::{Adapted, Answer, Ask, LeaseReport, Need, Refund, Refusal, RunRequest};
 use crate::pace::{Cost, LONGEST_RETRY_AFTER, Quota, Rate, Time, Unit, Usage};
 
-/// Format 1 of a file went by a clock that starts anew at each boot, so it counts from when the
-/// file was `modified`.
-pub fn decode(content: &[u8], modified: Option<Time>) -> Result<Ledger, StoreError> {
+/// Converts `content`, which did not parse as a current ledger, from an older format. Fails if the
+/// content is damaged or in a newer format. `modified` is the modification time of a bucket's file.
+pub fn decode(content: &[u8], modified: Option<StoreTime>) -> Result<Ledger, StoreError> {
     #[derive(Deserialize)]
     struct Versioned {
         leaky: u32,
@@ -26,7 +27,7 @@ pub fn decode(content: &[u8], modified: Option<Time>) -> Result<Ledger, StoreErr
         Some(Ok(Versioned { leaky: 2 })) => format_2(content),
         Some(Ok(Versioned { leaky })) if leaky > VERSION => {
             let cause = format!("its state is in format {leaky}, which needs a newer leaky");
-            return Err(StoreError::Lasting(cause));
+            return Err(StoreError::Permanent(cause));
         }
         _ => return Err(StoreError::Damaged),
     };
@@ -35,53 +36,56 @@ pub fn decode(content: &[u8], modified: Option<Time>) -> Result<Ledger, StoreErr
 
 #[derive(Deserialize)]
 struct Ledger1 {
-    clock: Time,
+    clock: StoreTime,
     rate: Option<Rate>,
-    next: (Time, Time),
-    last_turn: Time,
+    next: (StoreTime, StoreTime),
+    last_turn: StoreTime,
     owed: u64,
     turns: u64,
     paused: bool,
     set_rate: Option<Rate>,
-    restart: Option<Time>,
+    restart: Option<StoreTime>,
 }
 
-fn format_1(content: &[u8], modified: Option<Time>) -> serde_json::Result<Ledger> {
+fn format_1(content: &[u8], modified: Option<StoreTime>) -> serde_json::Result<Ledger> {
     let old: Ledger1 = serde_json::from_slice(content)?;
-    // After a reset, format 1 no longer knew the rate of its last turn.
+    // Format 1 forgot its rate at a reset. With an unlimited rate here, the last turn delays the
+    // next turn by just one interval of the new rate.
     let rate = old.rate.unwrap_or(Rate::unlimited(Unit::Records));
     let mut ledger = Ledger {
-        epoch: Time(0),
+        epoch: StoreTime::UNIX_EPOCH,
         serial: 1,
-        clock: old.clock,
+        changed_at: old.clock,
         rate: old.rate,
-        booked: old.next.0,
+        booked_until: old.next.0,
         last_turn: (old.owed > 0).then_some(LastTurn { at: old.last_turn, units: old.owed, rate }),
         restart: old.restart,
         turns: old.turns,
         orders: Orders {
-            pause: old.paused.then_some(Time::NEVER),
-            rate: old.set_rate.map(|rate| (rate, Time::NEVER)),
+            pause: old.paused.then_some(StoreTime::NEVER),
+            rate: old.set_rate.map(|rate| (rate, StoreTime::NEVER)),
             standing_rate: old.set_rate,
-            at: Time(1),
+            changed_at: StoreTime(Time(1)),
         },
         ..Ledger::new()
     };
+    // In a file, format 1 used a clock that restarts at each boot. The file's modification time is
+    // the wall-clock time of the last change, so all times are shifted to match it.
     ledger.rebase(old.clock, modified.unwrap_or(old.clock));
     Ok(ledger)
 }
 
 #[derive(Deserialize)]
 struct Ledger2 {
-    clock: Time,
+    clock: StoreTime,
     serial: u64,
     rate: Option<Rate>,
-    booked: Time,
-    last_turn: Time,
+    booked: StoreTime,
+    last_turn: StoreTime,
     owed: Option<Debt2>,
     turns: u64,
     orders: Orders,
-    restart: Option<Time>,
+    restart: Option<StoreTime>,
     quotas: Vec<(Quota, Usage)>,
     adaptation: Option<Controller2>,
 }
@@ -95,7 +99,7 @@ struct Debt2 {
 #[derive(Deserialize)]
 struct Controller2 {
     rate: f64,
-    next: Time,
+    next: StoreTime,
     estimate: Option<IgnoredAny>,
     pause: Option<IgnoredAny>,
 }
@@ -114,9 +118,10 @@ enum Request2 {
 #[derive(Deserialize)]
 struct Turn2 {
     load: Load2,
-    /// Only in a `Take`.
-    slot: Option<Time>,
-    /// Zero for a near run.
+    /// The time that an earlier `Reserve` request booked for this turn. Only a `Take` has a slot.
+    slot: Option<StoreTime>,
+    /// The round trip to Redis in microseconds, or zero for a run that was near enough to ask for
+    /// each turn separately.
     #[serde(default)]
     round_trip_us: u32,
     patience: Option<Duration>,
@@ -140,24 +145,24 @@ struct Load2 {
 #[serde(rename_all = "snake_case")]
 enum Correction2 {
     Overdraft(Duration),
-    Quota { quota: Quota, cost: Cost, by: Time },
-    TryReport { reply: serde_json::Value, ended: Time },
-    Stretch { from: Time, end: Time },
+    Quota { quota: Quota, cost: Cost, by: StoreTime },
+    TryReport { reply: serde_json::Value, ended: StoreTime },
+    Stretch { from: StoreTime, end: StoreTime },
     Turn(IgnoredAny),
     Probe(IgnoredAny),
 }
 
-/// A ledger, and in Redis the requests since then.
+/// Parses format 2: a ledger, followed in Redis by the requests that were made after it.
 fn format_2(content: &[u8]) -> serde_json::Result<Ledger> {
     let mut stream = serde_json::Deserializer::from_slice(content);
     let mut ledger = Ledger2::deserialize(&mut stream)?.migrate();
     for entry in stream.into_iter() {
         let (micros, request): (u64, Request2) = entry?;
-        replay(&mut ledger, request, Time(0) + Duration::from_micros(micros));
+        replay(&mut ledger, request, StoreTime::UNIX_EPOCH + Duration::from_micros(micros));
     }
-    // Format 2 obeyed a Retry-After of any length.
+    // Format 2 obeyed a Retry-After header of any length, so apply the current limit.
     if let Some(refusal) = &mut ledger.adapted.refusal {
-        refusal.until = refusal.until.min(ledger.clock + LONGEST_RETRY_AFTER);
+        refusal.until = refusal.until.min(ledger.changed_at + LONGEST_RETRY_AFTER);
     }
     Ok(ledger)
 }
@@ -172,11 +177,11 @@ impl Ledger2 {
         }
         let at = self.last_turn;
         Ledger {
-            epoch: Time(0),
+            epoch: StoreTime::UNIX_EPOCH,
             serial: self.serial,
-            clock: self.clock,
+            changed_at: self.clock,
             rate: self.rate,
-            booked: self.booked,
+            booked_until: self.booked,
             last_turn: self.owed.map(|Debt2 { units, rate }| LastTurn { at, units, rate }),
             restart: self.restart,
             turns: self.turns,
@@ -188,13 +193,13 @@ impl Ledger2 {
     }
 }
 
-/// Applies the request of today that does the same. Where a lease is longer than what format 2
-/// gave, the difference counts as used.
-fn replay(ledger: &mut Ledger, request: Request2, now: Time) {
+/// Applies a format 2 `request` by translating it to the current request with the same effect. A
+/// lease may be longer than the turn that format 2 granted, and the extra time then counts as used.
+fn replay(ledger: &mut Ledger, request: Request2, now: StoreTime) {
     match request {
         Request2::Join(rate) => drop(ledger.apply(&run_request(rate, 1, false, None), now)),
         Request2::Reserve(turn) | Request2::Take(turn) => take_turn(ledger, turn, now),
-        Request2::Leave(_, corrections) => correct(ledger, corrections, now),
+        Request2::Leave(_, corrections) => apply_corrections(ledger, corrections, now),
         Request2::Order(order) => drop(ledger.apply(&Request::Order(order), now)),
         Request2::Restore(seen) => {
             ledger.apply(&Request::Restore(Box::new(seen.migrate())), now);
@@ -202,32 +207,35 @@ fn replay(ledger: &mut Ledger, request: Request2, now: Time) {
     }
 }
 
-/// A far run paid for all that it reserved. A near run reserved 2 ms, and paid for each turn only
-/// when that was due: at once, or in a `Take`.
-fn take_turn(ledger: &mut Ledger, turn: Turn2, now: Time) {
-    correct(ledger, turn.corrections, now);
+/// Applies a format 2 request for a turn. In that format, a run far from Redis was charged for its
+/// whole reservation. A near run reserved up to 2 ms, and was charged for a turn only when the turn
+/// was due: either immediately, or in a later `Take` request.
+fn take_turn(ledger: &mut Ledger, turn: Turn2, now: StoreTime) {
+    apply_corrections(ledger, turn.corrections, now);
     let Load2 { rate, burst, first, total, needs, adapts } = turn.load;
     let is_near = turn.round_trip_us == 0;
-    let near_most = ledger.rate_for(rate).amount_in(Duration::from_millis(2)).max(burst);
+    let near_limit = ledger.rate_for(rate).amount_in(Duration::from_millis(2)).max(burst);
     let ask = Ask {
         first,
-        most: if is_near { total.min(near_most) } else { total },
+        max_units: if is_near { total.min(near_limit) } else { total },
         needs,
-        since: None,
+        waiting_since: None,
         round_trip: Duration::from_micros(turn.round_trip_us.into()),
         grace: Duration::ZERO,
-        patience: turn.patience,
+        timeout: turn.patience,
     };
     let before = ledger.clone();
     if let Some(slot) = turn.slot {
-        ledger.booked = slot.min(now);
+        ledger.booked_until = slot.min(now);
     }
     let answer = ledger.apply(&run_request(rate, burst, adapts, Some(ask)), now);
-    ledger.runs.clear();
+    ledger.runs.0.clear();
     match answer {
-        _ if turn.slot.is_some() => ledger.booked = before.booked,
+        // A `Take` uses time that was reserved earlier, so the end of the schedule does not move.
+        _ if turn.slot.is_some() => ledger.booked_until = before.booked_until,
+        // A near run's future turn reserves time, but only its `Take` charges the quotas.
         Some(Answer::Granted(lease)) if is_near && lease.start > now => {
-            *ledger = Ledger { booked: lease.end, restart: None, ..before };
+            *ledger = Ledger { booked_until: lease.end, restart: None, ..before };
         }
         _ => {}
     }
@@ -238,7 +246,7 @@ fn run_request(rate: Rate, burst: u64, adapts: bool, ask: Option<Ask>) -> Reques
     Request::Run(Box::new(RunRequest { run: 1, rate, burst, report, adapted, ask }))
 }
 
-fn correct(ledger: &mut Ledger, corrections: Vec<Correction2>, now: Time) {
+fn apply_corrections(ledger: &mut Ledger, corrections: Vec<Correction2>, now: StoreTime) {
     let mut report = LeaseReport::default();
     for correction in corrections {
         match correction {

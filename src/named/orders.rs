@@ -1,12 +1,16 @@
-//! What `leaky ctl` has ordered.
+//! Orders: the pauses and rates that `leaky ctl` sets for all runs of a bucket.
+//!
+//! Like `ledger.rs`, this file is part of the stored format.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pace::{Rate, Time};
+use super::clock::StoreTime;
+use crate::pace::Rate;
 
-/// A duration is how long the order lasts. Without one it lasts until it is lifted.
+/// One command from `leaky ctl`. The `Duration` is the value of `--for`. Without one, the order
+/// lasts until `Resume`, `Reset` or a later order replaces it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
@@ -16,26 +20,32 @@ pub enum Order {
     Rate(Rate, Option<Duration>),
 }
 
-/// The orders in force, each with the time at which it lapses, which may be never.
+/// The orders that are currently in force.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Orders {
-    pub pause: Option<Time>,
-    pub rate: Option<(Rate, Time)>,
-    /// The last rate that was set with no end. It comes back when a rate with an end lapses.
+    /// When the pause ends, which may be `NEVER`, or `None` if the bucket is not paused.
+    pub pause: Option<StoreTime>,
+    /// The rate that replaces every run's own rate, and when that order ends, which may be `NEVER`.
+    pub rate: Option<(Rate, StoreTime)>,
+    /// The most recent rate that was set without `--for`. This rate applies again when a rate that
+    /// was set with `--for` expires.
     pub standing_rate: Option<Rate>,
-    /// When they last changed. It only ever rises, so it also tells which orders are newer.
-    pub at: Time,
+    /// When the orders last changed. This value increases with every change, even if the store's
+    /// clock goes back, so it shows which of two copies of the orders is newer.
+    #[serde(rename = "at")]
+    pub changed_at: StoreTime,
 }
 
 impl Orders {
-    /// Returns whether the schedule has to start afresh.
-    pub fn obey(&mut self, order: Order, now: Time) -> bool {
+    /// Applies `order` at the time `now`. Returns whether the booked schedule must be restarted,
+    /// which is the case after a reset or any real change.
+    pub fn apply(&mut self, order: Order, now: StoreTime) -> bool {
         let before = *self;
-        let end = |length: Option<Duration>| length.map_or(Time::NEVER, |length| now + length);
+        let end = |length: Option<Duration>| length.map_or(StoreTime::NEVER, |length| now + length);
         match order {
             Order::Pause(length) => self.pause = Some(end(length)),
             Order::Resume => self.pause = None,
-            Order::Reset => *self = Self { at: self.at, ..Self::default() },
+            Order::Reset => *self = Self { changed_at: self.changed_at, ..Self::default() },
             Order::Rate(rate, length) => {
                 self.rate = Some((rate, end(length)));
                 if length.is_none() {
@@ -45,27 +55,29 @@ impl Orders {
         }
         let changed = order == Order::Reset || *self != before;
         if changed {
-            self.stamp(now);
+            self.mark_changed(now);
         }
         changed
     }
 
-    /// Lifts the orders whose time is up, and returns when the last of them lapsed.
-    pub fn lapse(&mut self, now: Time) -> Option<Time> {
+    /// Removes the orders that have expired by `now`. Returns the latest of their expiry times, or
+    /// `None` if no order was removed.
+    pub fn expire(&mut self, now: StoreTime) -> Option<StoreTime> {
         let pause = self.pause.take_if(|end| *end <= now);
         let rate = self.rate.take_if(|(_, end)| *end <= now).map(|(_, end)| end);
-        self.rate = self.rate.or(self.standing_rate.map(|rate| (rate, Time::NEVER)));
-        pause.max(rate).inspect(|&end| self.stamp(end))
+        self.rate = self.rate.or(self.standing_rate.map(|rate| (rate, StoreTime::NEVER)));
+        pause.max(rate).inspect(|&end| self.mark_changed(end))
     }
 
-    /// When the last of them lapses.
+    /// Returns when the last of the current orders expires, or `None` if there are no orders.
     #[cfg(feature = "redis")]
-    pub fn end(&self) -> Option<Time> {
-        let standing = self.standing_rate.map(|_| Time::NEVER);
+    pub fn end(&self) -> Option<StoreTime> {
+        let standing = self.standing_rate.map(|_| StoreTime::NEVER);
         self.pause.max(self.rate.map(|(_, end)| end)).max(standing)
     }
 
-    pub fn rebase(&mut self, from: Time, to: Time) {
+    /// Shifts the ends of the orders, for a clock that has jumped from `from` to `to`.
+    pub fn rebase(&mut self, from: StoreTime, to: StoreTime) {
         if let Some(end) = &mut self.pause {
             *end = end.rebased(from, to);
         }
@@ -74,7 +86,7 @@ impl Orders {
         }
     }
 
-    fn stamp(&mut self, now: Time) {
-        self.at = now.max(self.at + Duration::from_nanos(1));
+    fn mark_changed(&mut self, now: StoreTime) {
+        self.changed_at = now.max(self.changed_at + Duration::from_nanos(1));
     }
 }

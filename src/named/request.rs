@@ -1,140 +1,152 @@
-//! What a ledger can be asked, and what it answers. Times are by the store's clock.
+//! The messages between a run and the ledger: what a run requests, and what the ledger answers.
 //!
-//! Redis stores requests, so they are part of the format. All that a run may tune, such as how late
-//! it can be or which rate it has found, travels in them.
+//! Redis stores the requests themselves, so their serialized form is part of the stored format.
+//! Values that a later release may tune, such as the allowance for lateness, are fields of a
+//! request and not constants of the ledger. Tuning them then needs no new format version.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Order};
-use crate::pace::{Cost, Quota, Rate, Time};
+use super::clock::StoreTime;
+use crate::pace::{Cost, Quota, Rate};
 
-/// Tells one run from the others. It is random.
+/// A random number that identifies one run among those that share a bucket.
 pub type RunId = u32;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    Run(Box<RunRequest>),
-    Order(Order),
-    /// Puts back what a run saw before the store lost it.
-    Restore(Box<Ledger>),
-}
-
-/// A run says what became of its leases, and may ask for another.
+/// A request in which a run reports how it used its earlier leases, and may ask for a new lease.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunRequest {
     pub run: RunId,
-    /// The run's own rate and burst.
+    /// The rate on the run's command line. An order from `ctl rate` overrides this rate.
     pub rate: Rate,
+    /// The run's `--burst`, in the rate's unit.
     pub burst: u64,
     pub report: LeaseReport,
-    /// What the run has found under `--adapt`. Without it, the run is not held back by others'.
+    /// What the run has learned with `--adapt`, or `None` if the run does not use `--adapt`. In that
+    /// case the rates and pauses that other runs have found do not apply to this run.
     pub adapted: Option<Adapted>,
-    /// Without it, the run is struck from the list of those that want turns.
+    /// The lease that the run wants. `None` removes the run from the ledger's list of active runs.
     pub ask: Option<Ask>,
 }
 
+/// The corrections to the ledger that a run has accumulated since its previous request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LeaseReport {
     pub refunds: Vec<Refund>,
-    /// By how much a record ran past the end of the last lease.
+    /// The time by which a record ran past the end of the run's last lease.
     pub overdraft: Duration,
-    /// How many more turns there were than leases, as a lease is counted as one.
+    /// The number of turns taken minus the number of leases granted. The ledger counts each lease
+    /// as one turn, and this value corrects that count for `ctl status`.
     pub extra_turns: i64,
-    /// How many tries under `--adapt` have ended with no refusal.
+    /// The number of the run's tries that the server did not refuse. Only `--adapt` counts them.
     pub accepted: u64,
 }
 
-/// What was left of a lease.
+/// The unused part of a lease, which a run returns to the ledger.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refund {
-    /// The part of the schedule that was not used.
-    pub from: Time,
-    pub end: Time,
-    /// What was not used of each quota, and the time that it was charged to.
+    /// The start of the unused stretch of the schedule. The stretch lasts until `end`, which is the
+    /// end of the lease.
+    pub from: StoreTime,
+    pub end: StoreTime,
+    /// The amount of each quota that was charged for the lease but not used.
     pub costs: Vec<(Quota, Cost)>,
-    pub expires_at: Time,
+    /// The lease's expiry. The quotas were charged as of this time, so it identifies the charge.
+    pub expires_at: StoreTime,
 }
 
+/// A run's description of the lease that it wants.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ask {
-    /// The units in the first record, and the most that are wanted.
+    /// The size of the first record, in the rate's unit. The lease is never smaller than this.
     pub first: u64,
-    pub most: u64,
+    /// The maximum size of the lease, in the rate's unit. A value below `first` counts as `first`.
+    #[serde(rename = "most")]
+    pub max_units: u64,
+    /// The cost of the records under each of the run's quotas.
     pub needs: Vec<Need>,
-    /// When the run was first told to wait for this lease.
-    pub since: Option<Time>,
+    /// When the ledger first told the run to wait for this lease, or `None` on the first attempt.
+    #[serde(rename = "since")]
+    pub waiting_since: Option<StoreTime>,
+    /// The run's usual round trip to the store.
     pub round_trip: Duration,
-    /// How late the run may be for the last record of the lease.
+    /// How long the lease should stay valid after its last record is due, in case the run is late.
     pub grace: Duration,
-    /// How long the run is willing to wait.
-    pub patience: Option<Duration>,
+    /// The time that remains of the run's `--timeout`, or `None` if the run has no timeout.
+    #[serde(rename = "patience")]
+    pub timeout: Option<Duration>,
 }
 
-/// What records use of one quota.
+/// The amounts to charge to one quota for the records of a lease.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Need {
     pub quota: Quota,
+    /// The cost of the lease's first record.
     pub first: Cost,
-    /// What to charge for each later record.
+    /// The estimated cost of each record after the first. Any excess is refunded afterwards.
     pub later: Cost,
 }
 
-/// The result of `--adapt`.
+/// The state that all runs with `--adapt` share: the rate that they have found, and any pause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Adapted {
-    /// How many pauses have ended. News from an earlier cycle is out of date.
+    /// The number of pauses that have ended. A report with a lower number than the ledger's is out
+    /// of date, and is ignored.
     pub cycle: u64,
-    /// Tries of all runs together.
+    /// The rate of tries that the server is believed to accept from all runs together.
     pub rate: Option<Rate>,
     pub refusal: Option<Refusal>,
 }
 
-/// The server has refused `run`, which probes it while the others wait.
+/// A pause for all runs with `--adapt`, caused by the server refusing a try of `run`. Only `run`
+/// may start tries before the time `until`, to probe whether the server accepts them again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
     pub run: RunId,
-    pub until: Time,
-    /// Whether a probe has started, so that the wait may well end sooner.
+    pub until: StoreTime,
+    /// Whether a probe is running. If the probe succeeds, the pause ends before `until`.
     pub has_probe: bool,
 }
 
+/// The ledger's answer to an [`Ask`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Granted(Lease),
-    /// The request should arrive again then, unless something changes first.
-    Later(Time),
-    /// No turn comes within the run's patience.
+    /// No lease can be booked yet. The run's next request should reach the store at this time.
+    Later(StoreTime),
+    /// No lease would start within the run's `--timeout`.
     TooLate,
 }
 
-/// A part of the schedule that is one run's alone, with the quotas charged for it.
+/// A stretch of the schedule that is reserved for one run, with quota charged in advance.
 ///
 /// ```text
-///                 start                          end
-/// schedule   ... ---|-----|-----|-----|-----------|--- the next lease ...
+///                 start                    end
+/// schedule   ... ---|-----|-----|-----|-----|--- the next lease ...
 /// records           1     2     3     4
-///                                     |<- grace ->.  expires_at
+///                                     |<- grace ->| expires_at
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lease {
     pub rate: Rate,
     pub burst: u64,
-    /// Nothing may leave before the one or after the other.
-    pub start: Time,
-    pub expires_at: Time,
-    /// The units that are left. They are the last on the schedule before `end`.
+    /// The earliest time at which a record may leave under this lease.
+    pub start: StoreTime,
+    /// The latest time at which a record may leave under this lease.
+    pub expires_at: StoreTime,
+    /// The number of records or bytes that the lease still allows. The run counts this down.
     pub units: u64,
-    pub end: Time,
-    /// What is left of each of the run's quotas.
+    /// The time on the schedule at which all of the lease's units have been paid for.
+    pub end: StoreTime,
+    /// The amount of each of the run's quotas that the lease still allows, in the run's order.
     pub costs: Vec<(Quota, Cost)>,
 }
 
 impl Lease {
-    /// Where the next unit is on the schedule. With a burst, that can be before `start`.
-    pub fn next(&self) -> Time {
+    /// Returns the time at which the first unused unit is scheduled. If the lease includes a saved
+    /// `--burst`, this time can be before `start`.
+    pub fn unused_from(&self) -> StoreTime {
         self.end - self.rate.time_for(self.units)
     }
 }

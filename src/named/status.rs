@@ -1,4 +1,4 @@
-//! `leaky ctl`: giving an order, and how a bucket's state is shown.
+//! `leaky ctl`: sends an order to a bucket, and formats the state of a bucket for the user.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,21 +6,28 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Ledger, Location, Order, Request, RoundTrip, StoreError};
+use super::clock::StoreTime;
+use super::error::StoreError;
+use super::ledger::{Ledger, Request};
+use super::location::Location;
+use super::orders::Order;
+use super::store::RoundTrip;
 use crate::pace::{Cost, Quota, Rate, Time, Unit};
 
-/// Gives `order`, if there is one, and returns the state after it.
+/// Applies `order`, if there is one, to the bucket at `location`. Returns the status of the bucket
+/// afterwards.
 pub fn steer(location: &Location, order: Option<Order>) -> Result<BucketStatus> {
     let (mut store, request) = (location.store(), order.map(Request::Order));
     let trip = match store.round_trip(request.as_ref()) {
-        // An order that is given twice does no harm.
+        // Applying an order twice has the same effect as applying it once, so a retry is safe.
         Err(StoreError::Unconfirmed) => store.round_trip(request.as_ref()),
         trip => trip,
     };
-    let status = trip.and_then(|RoundTrip { mut ledger, now, .. }| {
-        ledger.catch_up(now);
+    let status = trip.and_then(|RoundTrip { mut ledger, clock, .. }| {
+        let now = clock.store_time;
+        ledger.advance_to(now);
         if ledger.is_unused() {
-            return Err(StoreError::Lasting(
+            return Err(StoreError::Permanent(
                 "it has never been used; check the name, or start a run with that --name first"
                     .into(),
             ));
@@ -29,10 +36,11 @@ pub fn steer(location: &Location, order: Option<Order>) -> Result<BucketStatus> 
         }
         Ok(BucketStatus::of(&ledger, now))
     });
-    status.map_err(|error| error.into_fatal(location))
+    status.map_err(|error| location.fatal(&error))
 }
 
-/// docs/named-buckets.md says what each field is.
+/// The output of `leaky ctl status`. The field names are the keys of `--json`, which are documented
+/// in docs/named-buckets.md.
 #[derive(Debug, Serialize)]
 pub struct BucketStatus {
     paused: bool,
@@ -58,16 +66,19 @@ struct QuotaStatus {
 }
 
 impl BucketStatus {
-    pub(super) fn of(ledger: &Ledger, now: Time) -> Self {
+    pub(super) fn of(ledger: &Ledger, now: StoreTime) -> Self {
         let (set_rate, rate_end) = ledger.orders.rate.unzip();
-        let free_at = set_rate.or(ledger.rate).map_or(ledger.booked, |rate| ledger.free_at(rate));
-        let room_at = |(quota, cost): (Quota, Cost)| quota.deadline(ledger.usage(quota), cost);
-        let first_room = ledger.runs.iter().map(|run| run.lacks.map_or(now, room_at)).min();
-        let left = |end: Option<Time>| {
-            end.filter(|&end| now < end && end < Time::NEVER)
+        let free_at =
+            set_rate.or(ledger.rate).map_or(ledger.booked_until, |rate| ledger.free_at(rate));
+        let room_at = |(quota, cost): (Quota, Cost)| ledger.quota_deadline(quota, cost);
+        let first_room =
+            ledger.runs.0.iter().map(|run| run.blocked_on_quota.map_or(now, room_at)).min();
+        let seconds_left = |end: Option<StoreTime>| {
+            end.filter(|&end| now < end && end < StoreTime::NEVER)
                 .map(|end| end.since(now).as_secs_f64())
         };
-        // A rate that has climbed past that of the runs holds nothing back.
+        // The adapted rate is not shown once it has risen above the runs' own rate, because it then
+        // has no effect.
         let holds_back = |found: &Rate| {
             ledger.rate.is_none_or(|last| {
                 last.unit() == Unit::Bytes || found.time_for(1) >= last.time_for(1)
@@ -77,42 +88,47 @@ impl BucketStatus {
             paused: ledger.orders.pause.is_some(),
             rate: set_rate.map(|rate| rate.to_string()),
             last_rate: ledger.rate.map(rounded_rate),
-            waiting: ledger.runs.len(),
+            waiting: ledger.runs.0.len(),
             turns: ledger.turns,
             next_turn_s: free_at.max(first_room.unwrap_or(now)).since(now).as_secs_f64(),
-            paused_for_s: left(ledger.orders.pause),
-            rate_for_s: left(rate_end),
+            paused_for_s: seconds_left(ledger.orders.pause),
+            rate_for_s: seconds_left(rate_end),
             quotas: ledger.quotas.iter().map(|it| QuotaStatus::of(ledger, it.0, now)).collect(),
             adapted_rate: ledger.adapted.rate.filter(holds_back).map(rounded_rate),
-            refused_for_s: left(ledger.adapted.refusal.map(|refusal| refusal.until)),
+            refused_for_s: seconds_left(ledger.adapted.refusal.map(|refusal| refusal.until)),
         }
     }
 }
 
 impl QuotaStatus {
-    fn of(ledger: &Ledger, quota: Quota, now: Time) -> Self {
-        let lack = ledger.runs.iter().filter_map(|run| run.lacks).find(|lack| lack.0 == quota);
-        let cost = lack.map_or(Cost::whole(1), |(_, cost)| cost).min(quota.amount);
+    fn of(ledger: &Ledger, quota: Quota, now: StoreTime) -> Self {
+        let blocked = ledger
+            .runs
+            .0
+            .iter()
+            .filter_map(|run| run.blocked_on_quota)
+            .find(|blocked| blocked.0 == quota);
+        let cost = blocked.map_or(Cost::whole(1), |(_, cost)| cost).min(quota.amount);
         let number = |cost: Cost| cost.to_string().parse().expect("a cost is a decimal number");
         Self {
             quota: spell_quota(quota),
             amount: number(quota.amount),
             window_s: quota.window.as_secs_f64(),
-            used: number(quota.amount - quota.room(ledger.usage(quota), now)),
-            room_in_s: quota.deadline(ledger.usage(quota), cost).since(now).as_secs_f64(),
+            used: number(quota.amount - ledger.quota_room(quota, now)),
+            room_in_s: ledger.quota_deadline(quota, cost).since(now).as_secs_f64(),
         }
     }
 }
 
 impl fmt::Display for BucketStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let left =
+        let seconds_left =
             |seconds: Option<f64>| seconds.map_or(String::new(), |s| format!(" for {s:.0} s"));
         let state = if self.paused { "paused" } else { "running" };
-        writeln!(f, "state      {state}{}", left(self.paused_for_s))?;
+        writeln!(f, "state      {state}{}", seconds_left(self.paused_for_s))?;
         match (&self.rate, &self.last_rate) {
             (Some(rate), _) => {
-                writeln!(f, "rate       {rate}, set by ctl{}", left(self.rate_for_s))?
+                writeln!(f, "rate       {rate}, set by ctl{}", seconds_left(self.rate_for_s))?
             }
             (None, Some(rate)) => writeln!(f, "rate       each run's own, last {rate}")?,
             (None, None) => writeln!(f, "rate       each run's own")?,
@@ -121,7 +137,7 @@ impl fmt::Display for BucketStatus {
             writeln!(f, "adapted    to {rate}")?;
         }
         if self.refused_for_s.is_some() {
-            writeln!(f, "refused    runs with --adapt wait{}", left(self.refused_for_s))?;
+            writeln!(f, "refused    runs with --adapt wait{}", seconds_left(self.refused_for_s))?;
         }
         if !self.paused {
             writeln!(f, "next turn  in {:.3} s", self.next_turn_s)?;
@@ -138,7 +154,7 @@ impl fmt::Display for BucketStatus {
     }
 }
 
-/// As `--quota` takes it: 100/2min.
+/// Formats a quota in the syntax of `--quota`, such as `100/2min`.
 pub fn spell_quota(Quota { amount, window }: Quota) -> String {
     let units = [(86_400, "day"), (3_600, "h"), (60, "min"), (1, "s")];
     let is_whole = |seconds| window.subsec_nanos() == 0 && window.as_secs().is_multiple_of(seconds);
@@ -150,7 +166,8 @@ pub fn spell_quota(Quota { amount, window }: Quota) -> String {
     }
 }
 
-/// A rate that `--adapt` has found has no short spelling, so a fraction is cut to four digits.
+/// Formats `rate`, rounding a fractional rate per second to four significant digits. The rates that
+/// `--adapt` finds would otherwise have many digits.
 fn rounded_rate(rate: Rate) -> String {
     let exact = rate.to_string();
     match exact.strip_suffix("/s").and_then(|number| number.parse::<f64>().ok()) {
@@ -162,8 +179,9 @@ fn rounded_rate(rate: Rate) -> String {
     }
 }
 
-/// " for 2m 5s", or nothing if it has no end.
-pub fn lasting(until: Time, now: Time) -> String {
+/// Returns the time from `now` to `until` as a phrase such as `" for 2m 5s"`, or an empty string if
+/// `until` is `NEVER`.
+pub fn describe_duration(until: Time, now: Time) -> String {
     if until == Time::NEVER {
         return String::new();
     }

@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use crate::console::{self, Console};
 use crate::exit::Exit;
 use crate::input::QuotaRule;
-use crate::named::{self, Lessee, Location, Order, Session, WaitStep};
+use crate::named::{self, ClientSettings, LeaseClient, Location, Order, Session, WaitStep};
 use crate::pace::{Cost, Costs, Pacer, Time};
 use crate::report::WaitNotices;
 use crate::sys::{self, Signal, Signals, Threads};
@@ -39,10 +39,13 @@ pub enum Control {
 pub fn wait(settings: WaitSettings) -> Result<Exit> {
     let (started, console) = (sys::now(), Console::new(settings.quiet, None));
     let (rules, costs): (Vec<_>, Vec<_>) = settings.quotas.into_iter().unzip();
-    let mut lessee = Lessee::new(settings.pacer, rules.iter().map(|it| it.quota).collect(), false);
-    lessee.gives_up_at = settings.timeout.map(|timeout| started + timeout);
+    let client = LeaseClient::new(ClientSettings {
+        quotas: rules.iter().map(|rule| rule.quota).collect(),
+        gives_up_at: settings.timeout.map(|timeout| started + timeout),
+        ..ClientSettings::new(settings.pacer)
+    });
     let mut waiter = Waiter {
-        session: Session::new(settings.name, lessee, console.clone()),
+        session: Session::new(settings.name, client, console.clone()),
         costs: Costs::of(&costs),
         notices: WaitNotices::new(
             console.clone(),

@@ -13,7 +13,7 @@ use crate::bucket::{Bucket, BucketSettings, Gaps, LocalLimit, Overflow};
 use crate::console::Console;
 use crate::exit::Exit;
 use crate::input::InputSettings;
-use crate::named::{Lessee, Location, Session};
+use crate::named::{ClientSettings, LeaseClient, Location, Session};
 use crate::output::{Stamper, StreamSettings};
 use crate::pace::Limit;
 use crate::report::{Losses, Progress, Reporter, Subject, Tally, Total};
@@ -104,8 +104,11 @@ fn overall_limit(
     console: &Console,
 ) -> Result<Box<dyn Limit>> {
     let Some(name) = name else { return Ok(Box::new(LocalLimit::new(settings))) };
-    let quotas = settings.quotas.iter().map(|rule| rule.quota).collect();
-    let mut lessee = Lessee::new(settings.overall, quotas, settings.adapts && !settings.has_keys());
-    lessee.drops = settings.overflow != Overflow::Block;
-    Ok(Box::new(Session::new(name, lessee, console.clone()).start(writer)?))
+    let client = LeaseClient::new(ClientSettings {
+        quotas: settings.quotas.iter().map(|rule| rule.quota).collect(),
+        adapts: settings.adapts && !settings.has_keys(),
+        drops_records: settings.overflow != Overflow::Block,
+        ..ClientSettings::new(settings.overall)
+    });
+    Ok(Box::new(Session::new(name, client, console.clone()).start(writer)?))
 }

@@ -1,4 +1,4 @@
-//! A Redis URL, with the credentials that the environment adds to it, and how to connect to it.
+//! Parses a Redis URL, adds the credentials from the environment, and opens sockets to the server.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, TcpStream, ToSocketAddrs};
@@ -16,6 +16,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 pub const PASSWORD_VARIABLE: &str = "LEAKY_REDIS_PASSWORD";
 pub const CERTIFICATE_VARIABLES: [&str; 2] = ["LEAKY_REDIS_CERT", "LEAKY_REDIS_KEY"];
+/// The time limit for connecting to Redis, and for each read and write on the socket.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
 const ESCAPED_IN_USER: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -26,6 +27,7 @@ pub struct RedisAddress {
     pub password: Option<String>,
     pub database: i64,
     pub tls: Option<Arc<ClientConfig>>,
+    /// The bucket's name within Redis: the part of the URL after the `#`.
     name: String,
 }
 
@@ -48,14 +50,16 @@ impl RedisAddress {
                 wrong()
             }
         })?;
-        // With an @ in it, the "name" may be the rest of a password.
+        // A password that contains `#` is split there, and its remainder, up to the `@`, would be
+        // shown in messages as the bucket's name. So a name must not contain `@`.
         if name.is_empty() || name.contains('@') {
             return Err(wrong());
         }
         let (server, settings) = (info.addr().clone(), info.redis_settings());
         let from_environment = env::var(PASSWORD_VARIABLE).ok().filter(|it| !it.is_empty());
         let password = settings.password().map(String::from).or(from_environment);
-        // With no password, what stands before the @ may be one, as redis-cli would take it.
+        // redis-cli reads `redis://WORD@host` as a password. If no other password is given, WORD
+        // may therefore be a secret, and must not be shown in messages as the user name.
         let user = settings.username().filter(|_| password.is_some()).map(String::from);
         let tls = match server {
             ConnectionAddr::TcpTls { .. } => Some(Arc::new(tls_config()?)),
@@ -68,7 +72,8 @@ impl RedisAddress {
         format!("leaky:{}", self.name)
     }
 
-    /// Another node of the same cluster. With no host, it is on the same one.
+    /// Returns the address of another node of the same cluster. An empty `host` means the host in
+    /// the URL.
     pub fn node(&self, host: &str, port: u16) -> ConnectionAddr {
         let mut node = self.server.clone();
         if let ConnectionAddr::Tcp(old_host, old_port)
@@ -82,7 +87,9 @@ impl RedisAddress {
         node
     }
 
-    /// The redis crate's own connection would check a certificate only against the node's address.
+    /// Opens a socket to `node`, and completes the TLS handshake if the URL asks for TLS. The redis
+    /// crate's own connection is not used, because it cannot check a node's certificate against the
+    /// host name in the URL.
     pub fn connect(&self, node: &ConnectionAddr) -> io::Result<Box<dyn Socket>> {
         match (node, &self.server, &self.tls) {
             (ConnectionAddr::Unix(path), ..) => {
@@ -97,7 +104,8 @@ impl RedisAddress {
                 ConnectionAddr::TcpTls { host: host_in_url, .. },
                 Some(config),
             ) => {
-                // Nodes announce their addresses, but their certificates are for the cluster's name.
+                // Cluster nodes are often announced by IP address, while their certificates carry
+                // only the host name of the cluster.
                 let is_address = |host: &str| host.parse::<IpAddr>().is_ok();
                 let name =
                     if is_address(host) && !is_address(host_in_url) { host_in_url } else { host };
@@ -125,7 +133,8 @@ fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-/// Trusts the system's certificates or those in `SSL_CERT_FILE`, and has the client's, if any.
+/// Builds the TLS configuration. It trusts the certificates in `SSL_CERT_FILE` or else the
+/// system's, and presents the client certificate that the environment names, if any.
 fn tls_config() -> Result<ClientConfig, String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -170,7 +179,7 @@ fn explain_unusable_certificate(error: rustls::Error) -> String {
     }
 }
 
-/// The URL without its password.
+/// Formats the address as a URL without the password, for use in messages.
 impl fmt::Display for RedisAddress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { server, database, name, .. } = self;

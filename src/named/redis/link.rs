@@ -1,4 +1,5 @@
-//! The connection to whichever Redis node has the key, and what its errors mean.
+//! The connection to Redis. It follows a cluster's redirections to the node that has the key, and
+//! translates Redis errors into messages that tell the user what to do.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
@@ -7,25 +8,29 @@ use std::mem;
 use redis::{Cmd, ConnectionAddr, Parser, RedisError, RedisResult, Value, from_redis_value};
 
 use super::address::{CERTIFICATE_VARIABLES, PASSWORD_VARIABLE, RedisAddress, Socket, TIMEOUT};
-use crate::named::StoreError;
+use crate::named::error::StoreError;
 use crate::pace::Time;
 use crate::quote::escaped;
 use crate::sys;
 
-/// More than any one command needs, once the nodes of a cluster agree.
-const MOST_REDIRECTIONS: usize = 6;
+/// The limit on MOVED and ASK redirections for one command. It is reached only while the nodes of a
+/// cluster disagree about which node has the key.
+const MAX_REDIRECTIONS: usize = 6;
 const TLS_HINT: &str = " (does that port speak TLS? If not, write redis://)";
 const PLAIN_HINT: &str = " (if that port speaks TLS, write rediss://)";
 
 pub struct Link {
     address: RedisAddress,
-    /// The nodes that we know of. The first is the one in use, and the next is tried if it fails.
+    /// The known nodes of the cluster, or just the one server. The first node is in use. If that
+    /// node fails, it moves to the back and the next node is tried.
     nodes: VecDeque<ConnectionAddr>,
     connection: Option<NodeConnection>,
+    /// Whether CLUSTER SLOTS has been answered, so that `nodes` is complete.
     knows_cluster: bool,
     was_ever_answered: bool,
 }
 
+/// A reply from Redis, with the local times at which the command was sent and the reply arrived.
 pub struct Response {
     pub value: Value,
     pub asked_at: Time,
@@ -35,8 +40,8 @@ pub struct Response {
 struct NodeConnection {
     socket: Box<dyn Socket>,
     parser: Parser,
-    /// How many answers have yet to be read.
-    unread: usize,
+    /// The number of commands that have been sent and whose replies have not been read yet.
+    unread_replies: usize,
 }
 
 impl Link {
@@ -45,10 +50,11 @@ impl Link {
         Self { address, nodes, connection: None, knows_cluster: false, was_ever_answered: false }
     }
 
-    /// The server runs `command` at most once.
+    /// Sends `command` and returns the reply. The command is sent again only after a redirection,
+    /// so Redis runs it at most once.
     pub fn query(&mut self, command: &Cmd) -> Result<Response, StoreError> {
         let mut is_migrating = false;
-        for _ in 0..MOST_REDIRECTIONS {
+        for _ in 0..MAX_REDIRECTIONS {
             let reused = self.connection.is_some();
             let error = match self.try_query(command, is_migrating) {
                 Ok(response) => return Ok(response),
@@ -59,7 +65,8 @@ impl Link {
                 self.follow(node);
                 continue;
             }
-            // A server that closes idle connections is no outage.
+            // Redis may close a connection that has been idle. That is not an outage, so the caller
+            // can reconnect to the same node at once.
             let is_closed = reused && error.is_connection_dropped();
             let error = if is_closed { StoreError::Unconfirmed } else { self.explain(&error) };
             self.connection = None;
@@ -69,17 +76,21 @@ impl Link {
         Err(StoreError::Outage("Redis keeps redirecting us".into()))
     }
 
-    /// Sends a command that may as well be lost, without waiting for its answer.
+    /// Sends `command` without waiting for the reply, and ignores any failure. The next query reads
+    /// and discards the reply.
     pub fn post(&mut self, command: &Cmd) {
         self.connection.take_if(|connection| connection.send(command).is_err());
     }
 
+    /// Sends `command` to the current node, connecting first if necessary. `is_migrating` says that
+    /// an ASK redirection led to this node, so that the command must be preceded by ASKING.
     fn try_query(&mut self, command: &Cmd, is_migrating: bool) -> RedisResult<Response> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
             None => {
                 let socket = self.address.connect(&self.nodes[0])?;
-                let connection = NodeConnection { socket, parser: Parser::new(), unread: 0 };
+                let connection =
+                    NodeConnection { socket, parser: Parser::new(), unread_replies: 0 };
                 let connection = self.connection.insert(connection);
                 connection.log_in(&self.address)?;
                 connection
@@ -89,7 +100,8 @@ impl Link {
         if is_migrating {
             connection.send(&redis::cmd("ASKING"))?;
         }
-        // The first command takes the question of the cluster along, at no extra round trip.
+        // CLUSTER SLOTS is pipelined behind the first command, so that finding the other nodes
+        // costs no extra round trip.
         let asks_for_nodes = !mem::replace(&mut self.knows_cluster, true);
         connection.send(command)?;
         if asks_for_nodes {
@@ -108,9 +120,11 @@ impl Link {
         Ok(Response { value: value.extract_error()?, asked_at, answered_at })
     }
 
-    /// Notes the other nodes, to turn to if this one fails. A server that is no cluster has none.
+    /// Adds the nodes in `slots`, the reply to CLUSTER SLOTS, as fallbacks in case the current node
+    /// fails. A server that is not in a cluster replies with an error, which adds no nodes.
     fn learn_nodes(&mut self, slots: Value) {
-        // Each range of slots has its two bounds, and then a host and a port for each of its nodes.
+        // Each entry of the reply is `[first slot, last slot, node, ...]`, and each node starts
+        // with a host and a port.
         let ranges = from_redis_value::<Vec<Vec<Value>>>(slots).unwrap_or_default();
         for node in ranges.into_iter().flat_map(|range| range.into_iter().skip(2)) {
             let fields = node.into_sequence().unwrap_or_default().into_iter().take(2).collect();
@@ -123,7 +137,7 @@ impl Link {
         }
     }
 
-    /// Turns to the node at `HOST:PORT`.
+    /// Makes `node`, which is given as `HOST:PORT`, the node that the next command is sent to.
     fn follow(&mut self, node: &str) {
         self.connection = None;
         let (host, port) = node.rsplit_once(':').unwrap_or_default();
@@ -140,9 +154,10 @@ impl Link {
         role.first() == Some(&Value::BulkString(b"sentinel".into()))
     }
 
+    /// Classifies `error` as an outage or a permanent failure, and words it for the user.
     fn explain(&mut self, error: &RedisError) -> StoreError {
         let mut text = error.detail().map_or_else(|| error.to_string(), String::from);
-        // A server may quote the command that it did not understand.
+        // An error reply may quote the failed command, and an AUTH command contains the password.
         if let Some(password) = self.address.password.as_ref().filter(|_| !error.is_io_error()) {
             text = text.replace(password, "***");
         }
@@ -150,7 +165,7 @@ impl Link {
         let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
         let key = escaped(self.address.key().as_bytes());
         let hint = self.scheme_hint(error);
-        StoreError::Lasting(if error.is_timeout() {
+        StoreError::Permanent(if error.is_timeout() {
             let seconds = TIMEOUT.as_secs();
             return StoreError::Outage(format!("Redis did not answer within {seconds} s{hint}"));
         } else if says(&["max number of clients"]) {
@@ -198,7 +213,8 @@ impl Link {
         })
     }
 
-    /// A port that expects the other scheme stays silent or hangs up, from the first command on.
+    /// Returns a hint to switch between `redis://` and `rediss://`, or an empty string. The hint is
+    /// given if a server that has never answered hangs up or ignores the TLS handshake.
     fn scheme_hint(&self, error: &RedisError) -> &'static str {
         let hung_up = error.is_connection_dropped() && !error.is_connection_refusal();
         match self.address.server {
@@ -227,24 +243,26 @@ impl NodeConnection {
     }
 
     fn send(&mut self, command: &Cmd) -> io::Result<()> {
-        self.unread += 1;
+        self.unread_replies += 1;
         self.socket.write_all(&command.get_packed_command())?;
         self.socket.flush()
     }
 
-    /// The answer to the last command but `later` ones. It may be the server's refusal.
+    /// Returns the reply to the most recent command, not counting the last `later` commands, and
+    /// discards any earlier unread replies. The returned value may be an error reply from Redis.
     fn receive(&mut self, later: usize) -> RedisResult<Value> {
         loop {
             let value = self.parser.parse_value(Uninterrupted(&mut *self.socket))?;
-            self.unread -= 1;
-            if self.unread == later {
+            self.unread_replies -= 1;
+            if self.unread_replies == later {
                 return Ok(value);
             }
         }
     }
 }
 
-/// A read with a time limit fails at any signal, even at a stop and a continue.
+/// A reader that retries after `EINTR`. A read from a socket that has a timeout is interrupted by
+/// any signal, even when the process is merely suspended and resumed.
 struct Uninterrupted<'a>(&'a mut dyn Socket);
 
 impl Read for Uninterrupted<'_> {
@@ -272,7 +290,7 @@ mod tests {
         let url = format!("redis://{}#q", listener.local_addr().unwrap());
         let server = thread::spawn(move || {
             let (mut stream, mut parser) = (listener.accept().unwrap().0, Parser::new());
-            // The first command, the question for the cluster's nodes, and the second command.
+            // These are the replies to FIRST, to CLUSTER SLOTS and to SECOND, which gets no reply.
             for answer in ["+OK\r\n", "-ERR no cluster\r\n", ""] {
                 parser.parse_value(&stream).unwrap();
                 stream.write_all(answer.as_bytes()).unwrap();

@@ -1,9 +1,12 @@
-//! A bucket in one Redis key, by the server's clock.
+//! A store that keeps the ledger in one Redis key, and uses the Redis server's clock.
 //!
-//! The key holds a journal: a ledger, and the requests since then with their times. One round trip
-//! appends a request and reads the journal, which the run replays. So no run can lose to a quicker
-//! one, as it would with WATCH, and none has to wait for a slower one's lock. Now and then a run
-//! sends a checkpoint: the ledger to put in the place of what it has replayed.
+//! The key holds a *journal*: a ledger on the first line, and then one line for each later request,
+//! with its time. In one round trip, a script appends a request and returns the journal, and the
+//! run replays the journal to get the current ledger. Unlike WATCH or a lock, this scheme never
+//! makes a distant run retry or wait because of another run.
+//!
+//! To keep the journal short, runs regularly send a *checkpoint*: a ledger that replaces the lines
+//! from which the ledger was computed.
 
 mod address;
 mod link;
@@ -14,57 +17,67 @@ use redis::Cmd;
 
 pub use self::address::RedisAddress;
 use self::link::Link;
-use super::ledger::{RECOVERY, VERSION};
-use super::{Answer, Ledger, Request, RoundTrip, Store, StoreError};
-use crate::pace::Time;
+use super::clock::{ClockReading, StoreTime};
+use super::error::StoreError;
+use super::format;
+use super::ledger::{Ledger, RECOVERY, Request, VERSION};
+use super::request::Answer;
+use super::store::{RoundTrip, Store};
 
 const SCRIPT: &str = include_str!("round_trip.lua");
-/// One request in so many is followed by a checkpoint, and so is a run's last.
+/// A run sends a checkpoint when its request makes the number of requests in the journal a multiple
+/// of this value. A run also sends a checkpoint when it ends.
 const CHECKPOINT_EVERY: usize = 4;
-/// How long a bucket is kept after it last owed anything.
+/// How long Redis keeps a key after its last lease and its last order have ended.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400 + 3600);
-/// More than it takes to create or migrate a key, unless an older leaky keeps changing it.
-const MOST_ATTEMPTS: usize = 8;
+/// The limit on attempts to append one request. Creating or converting a key takes two attempts, so
+/// the limit is reached only if an older leaky keeps rewriting the key in its own format.
+const MAX_ATTEMPTS: usize = 8;
 
 pub struct RedisStore {
     link: Link,
     key: String,
-    /// For the journal after our last request, unless it has been sent.
-    unsent: Option<Checkpoint>,
+    /// The checkpoint that includes this run's latest request, or `None` if it has been sent.
+    pending_checkpoint: Option<Checkpoint>,
 }
 
 struct Checkpoint {
-    /// How the text that it replaces ends.
-    seen: Vec<u8>,
+    /// The end of the journal text that `ledger` replaces. The script searches for these bytes, and
+    /// keeps any requests that other runs have appended after them.
+    replaced_tail: Vec<u8>,
     ledger: Ledger,
 }
 
 impl Store for RedisStore {
     fn round_trip(&mut self, request: Option<&Request>) -> Result<RoundTrip, StoreError> {
         let mut replacement = None;
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let response = self.link.query(&self.command(replacement.as_ref(), "", request))?;
             let (micros, journal, was_appended): (u64, Vec<u8>, bool) =
                 redis::from_redis_value(response.value).map_err(|_| StoreError::Damaged)?;
             let (mut ledger, answer, was_applied) = match replay(&journal) {
                 Ok((ledger, answer)) => (ledger, answer.filter(|_| was_appended), was_appended),
-                Err(error) => (Ledger::mend(error, request)?, None, false),
+                Err(error) => (format::reset_if_damaged(error, request)?, None, false),
             };
-            let now = time(micros);
-            // An order creates no bucket.
-            let is_moot = ledger.is_unused() && matches!(request, Some(Request::Order(_)));
+            let now = store_time(micros);
+            // `leaky ctl` must not create a bucket, because the name may be a typing mistake.
+            let is_order_for_unused_bucket =
+                ledger.is_unused() && matches!(request, Some(Request::Order(_)));
             if was_applied {
                 self.note_checkpoint(&journal, &ledger);
-            } else if request.is_some() && !is_moot {
-                // The key is empty, damaged or in an older format. An empty one may have been lost.
+            } else if request.is_some() && !is_order_for_unused_bucket {
+                // The script appended nothing, because the key is empty, damaged or in an older
+                // format. Try again with a ledger to store first. An empty key may mean that Redis
+                // lost its data, so quotas stay closed while other runs restore their usage.
                 if ledger.is_unused() {
                     ledger.quotas_known_at = now + RECOVERY;
                 }
-                replacement = Some(Checkpoint { seen: journal, ledger });
+                replacement = Some(Checkpoint { replaced_tail: journal, ledger });
                 continue;
             }
             let (asked_at, answered_at) = (response.asked_at, response.answered_at);
-            return Ok(RoundTrip { ledger, answer, now, asked_at, answered_at });
+            let clock = ClockReading { store_time: now, asked_at, answered_at };
+            return Ok(RoundTrip { ledger, answer, clock });
         }
         Err(StoreError::Outage("an older leaky keeps changing it".into()))
     }
@@ -72,31 +85,37 @@ impl Store for RedisStore {
 
 impl RedisStore {
     pub fn new(address: RedisAddress) -> Self {
-        Self { key: address.key(), link: Link::new(address), unsent: None }
+        Self { key: address.key(), link: Link::new(address), pending_checkpoint: None }
     }
 
+    /// Remembers `ledger`, the result of replaying `journal`, as a checkpoint, and sends the
+    /// checkpoint if one is due.
     fn note_checkpoint(&mut self, journal: &[u8], ledger: &Ledger) {
         let lines: Vec<_> = journal.split_inclusive(|&byte| byte == b'\n').collect();
-        // The last request has its own time, and so marks a place in the journal.
+        // The last line contains a time in microseconds, so it identifies one place in the journal.
         let requests = lines.len() - 1;
-        self.unsent = Some(Checkpoint { seen: lines[requests].to_vec(), ledger: ledger.clone() });
+        self.pending_checkpoint =
+            Some(Checkpoint { replaced_tail: lines[requests].to_vec(), ledger: ledger.clone() });
         if requests.is_multiple_of(CHECKPOINT_EVERY) {
             self.send_checkpoint();
         }
     }
 
     fn send_checkpoint(&mut self) {
-        let Some(checkpoint) = self.unsent.take() else { return };
-        let Ledger { orders, quotas, clock, booked, .. } = &checkpoint.ledger;
-        let needed_until = orders.end().unwrap_or(*clock).max(*booked);
-        // A full server may evict any key that has an expiry, and a quota would start afresh.
+        let Some(checkpoint) = self.pending_checkpoint.take() else { return };
+        let Ledger { orders, quotas, changed_at, booked_until, .. } = &checkpoint.ledger;
+        let needed_until = orders.end().unwrap_or(*changed_at).max(*booked_until);
+        // When Redis is short of memory, it may evict any key that has an expiry. That would reset
+        // the quotas, so a key with quota usage gets no expiry.
         let mut expiry = String::new();
-        if quotas.is_empty() && needed_until < Time::NEVER {
-            expiry = (needed_until.since(*clock) + KEPT_FOR).as_secs().to_string();
+        if quotas.is_empty() && needed_until < StoreTime::NEVER {
+            expiry = (needed_until.since(*changed_at) + KEPT_FOR).as_secs().to_string();
         }
         self.link.post(&self.command(Some(&checkpoint), &expiry, None));
     }
 
+    /// Builds the call of `round_trip.lua` that stores `checkpoint` and appends `request`, each if
+    /// given. `expiry` is the lifetime of the key in seconds, or empty for no expiry.
     fn command(
         &self,
         checkpoint: Option<&Checkpoint>,
@@ -104,9 +123,11 @@ impl RedisStore {
         request: Option<&Request>,
     ) -> Cmd {
         let mut command = redis::cmd("EVAL");
-        command.arg(SCRIPT).arg(1).arg(&self.key).arg(current_start());
+        command.arg(SCRIPT).arg(1).arg(&self.key).arg(format_prefix());
         match checkpoint {
-            Some(Checkpoint { seen, ledger }) => command.arg(seen).arg(ledger.encode()),
+            Some(Checkpoint { replaced_tail, ledger }) => {
+                command.arg(replaced_tail).arg(format::encode(ledger))
+            }
             None => command.arg("").arg(""),
         };
         let entry = request.map(|it| serde_json::to_vec(it).expect("a request is plain data"));
@@ -121,27 +142,28 @@ impl Drop for RedisStore {
     }
 }
 
-/// How a journal in this version's format starts.
-fn current_start() -> String {
+/// Returns the text with which every journal in the current format starts.
+fn format_prefix() -> String {
     format!("{{\"leaky\":{VERSION},")
 }
 
-/// The ledger that a journal comes to, and the answer to its last request.
+/// Applies the requests in `journal` to its first line. Returns the resulting ledger, and the
+/// answer to the last request.
 fn replay(journal: &[u8]) -> Result<(Ledger, Option<Answer>), StoreError> {
-    if !journal.starts_with(current_start().as_bytes()) {
-        return Ok((Ledger::decode(journal, None)?, None));
+    if !journal.starts_with(format_prefix().as_bytes()) {
+        return Ok((format::decode(journal, None)?, None));
     }
     let mut lines = journal.split_inclusive(|&byte| byte == b'\n');
-    let mut ledger = Ledger::decode(lines.next().unwrap_or_default(), None)?;
+    let mut ledger = format::decode(lines.next().unwrap_or_default(), None)?;
     let mut answer = None;
     for line in lines {
         let (micros, request): (u64, Request) =
             serde_json::from_slice(line).map_err(|_| StoreError::Damaged)?;
-        answer = ledger.apply(&request, time(micros));
+        answer = ledger.apply(&request, store_time(micros));
     }
     Ok((ledger, answer))
 }
 
-fn time(micros: u64) -> Time {
-    Time(0) + Duration::from_micros(micros)
+fn store_time(micros: u64) -> StoreTime {
+    StoreTime::UNIX_EPOCH + Duration::from_micros(micros)
 }

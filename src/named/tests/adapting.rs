@@ -87,9 +87,12 @@ fn a_clock_that_goes_back_does_not_hold_up_a_run_that_adapts() {
 /// The notice at the end of a pause gives this rate, before the store has been told of it.
 #[test]
 fn the_rate_that_a_run_has_found_is_its_own_at_once() {
-    let mut lessee = Lessee::new(Pacer::new(per_second(50), 1), Vec::new(), true);
-    lessee.record_outcome(Reply::Refusal { retry_after: None }, ms(0), ms(10));
-    lessee.charge(1, &Costs::default(), ms(5000), ms(5000));
-    assert!(lessee.record_outcome(Reply::Success, ms(5000), ms(5010)));
-    assert!(lessee.pacer().rate().time_for(1) > 20 * MS);
+    let mut client = LeaseClient::new(ClientSettings {
+        adapts: true,
+        ..ClientSettings::new(Pacer::new(per_second(50), 1))
+    });
+    client.record_outcome(Reply::Refusal { retry_after: None }, ms(0), ms(10));
+    client.charge(1, &Costs::default(), ms(5000), ms(5000));
+    assert!(client.record_outcome(Reply::Success, ms(5000), ms(5010)));
+    assert!(client.pacer().rate().time_for(1) > 20 * MS);
 }

@@ -12,10 +12,10 @@ fn stored(name: &str) -> Vec<u8> {
 }
 
 /// The status at the time of the last change, after a migration.
-fn migrated(name: &str, modified: Option<Time>) -> Value {
-    let ledger = Ledger::decode(&stored(name), modified).unwrap();
-    assert!(ledger.encode().starts_with(b"{\"leaky\":3,"));
-    status(&Ledger::decode(&ledger.encode(), None).unwrap(), ledger.clock)
+fn migrated(name: &str, modified: Option<StoreTime>) -> Value {
+    let ledger = decode(&stored(name), modified).unwrap();
+    assert!(encode(&ledger).starts_with(b"{\"leaky\":3,"));
+    status(&decode(&encode(&ledger), None).unwrap(), ledger.changed_at)
 }
 
 fn seconds(status: &Value, key: &str) -> f64 {
@@ -29,15 +29,17 @@ fn used(status: &Value) -> Value {
 
 #[test]
 fn format_3_is_read_whole() {
-    let ledger = Ledger::decode(FORMAT_3.as_bytes(), Some(ms(77))).unwrap();
-    assert_eq!(String::from_utf8(ledger.encode()).unwrap().trim_end(), FORMAT_3);
-    let status = status(&ledger, ms(5000));
+    let ledger = decode(FORMAT_3.as_bytes(), Some(StoreTime(ms(77)))).unwrap();
+    assert_eq!(String::from_utf8(encode(&ledger)).unwrap().trim_end(), FORMAT_3);
+    let status = status(&ledger, StoreTime(ms(5000)));
     assert_eq!(json!([status["adapted_rate"], status["refused_for_s"]]), json!(["5/s", 3.0]));
 }
 
 #[test]
 fn format_1_keeps_its_orders_and_what_it_owes() {
-    for (name, modified) in [("0.1.0-file", Some(ms(1_800_000_000_000))), ("0.1.0-redis", None)] {
+    for (name, modified) in
+        [("0.1.0-file", Some(StoreTime(ms(1_800_000_000_000)))), ("0.1.0-redis", None)]
+    {
         let status = migrated(name, modified);
         let shown = json!([status["paused"], status["rate"], status["last_rate"], status["turns"]]);
         assert_eq!(shown, json!([true, "12/day", "1/h", 1]));
@@ -57,8 +59,8 @@ fn format_2_keeps_its_orders_debts_and_quotas() {
         );
         assert_eq!(used(&status), json!([["5/day", 4], ["100/h", 13.5]]));
 
-        let ledger = Ledger::decode(&stored(name), None).unwrap();
-        assert_eq!(super::status(&ledger, ledger.clock + 86_400 * SECOND)["rate"], "12/day");
+        let ledger = decode(&stored(name), None).unwrap();
+        assert_eq!(super::status(&ledger, ledger.changed_at + 86_400 * SECOND)["rate"], "12/day");
     }
 }
 
@@ -87,16 +89,13 @@ fn format_2_keeps_a_retry_after() {
 #[test]
 fn a_newer_version_is_told_from_damage() {
     for newer in ["{\"leaky\":4}", "{\"leaky\":4}\n[more]\n"] {
-        assert!(matches!(Ledger::decode(newer.as_bytes(), None), Err(StoreError::Lasting(_))));
+        assert!(matches!(decode(newer.as_bytes(), None), Err(StoreError::Permanent(_))));
     }
     for whole in [stored("0.1.0-redis"), stored("0.2.0-file"), FORMAT_3.into()] {
         for length in 1..whole.trim_ascii().len() {
-            assert!(matches!(Ledger::decode(&whole[..length], None), Err(StoreError::Damaged)));
+            assert!(matches!(decode(&whole[..length], None), Err(StoreError::Damaged)));
         }
     }
     let journal = stored("0.2.0-redis");
-    assert!(matches!(
-        Ledger::decode(&journal[..journal.len() - 9], None),
-        Err(StoreError::Damaged)
-    ));
+    assert!(matches!(decode(&journal[..journal.len() - 9], None), Err(StoreError::Damaged)));
 }

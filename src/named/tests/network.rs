@@ -1,4 +1,4 @@
-//! Real lessees and a real ledger, with a simulated network, clocks and writers between them.
+//! Real clients and a real ledger, with a simulated network, clocks and writers between them.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -18,7 +18,7 @@ enum Journey {
 }
 
 pub struct Run {
-    lessee: Lessee,
+    client: LeaseClient,
     one_way: Duration,
     /// The units in each record, how many are left to send, and what each uses of the quota.
     pub record: u64,
@@ -46,7 +46,7 @@ impl Run {
 
     pub fn bursting(pacer: Pacer, round_trip: Duration) -> Self {
         Self {
-            lessee: Lessee::new(pacer, Vec::new(), false),
+            client: LeaseClient::new(ClientSettings::new(pacer)),
             one_way: round_trip / 2,
             record: 1,
             left: MAX_AMOUNT,
@@ -69,8 +69,9 @@ impl Run {
 
     pub fn with_quota(self, amount: u64, window: Duration, cost: u64) -> Self {
         let quotas = vec![Quota { amount: Cost::whole(amount), window }];
-        let lessee = Lessee::new(self.lessee.pacer(), quotas, false);
-        Self { lessee, cost: Cost::whole(cost), ..self }
+        let client =
+            LeaseClient::new(ClientSettings { quotas, ..ClientSettings::new(self.client.pacer()) });
+        Self { client, cost: Cost::whole(cost), ..self }
     }
 
     pub fn units_between(&self, from: Time, to: Time) -> u64 {
@@ -83,7 +84,7 @@ impl Run {
     }
 
     fn next_event(&self) -> Time {
-        let session_at = self.journey.as_ref().map_or(self.lessee.next_round_trip(), |it| it.0);
+        let session_at = self.journey.as_ref().map_or(self.client.next_round_trip(), |it| it.0);
         Some(session_at.min(self.writer_at()))
             .filter(|&at| at < self.dies_at)
             .unwrap_or(Time::NEVER)
@@ -94,27 +95,27 @@ impl Run {
         while let Some(&(started, reply)) = self.tries.front().filter(|it| it.0 + REPLY_TIME <= now)
         {
             self.tries.pop_front();
-            self.lessee.record_outcome(reply, started, now);
+            self.client.record_outcome(reply, started, now);
         }
         let since = self.ready_at;
         if self.left == 0 || since > now {
             self.wake_at = if self.left == 0 { Time::NEVER } else { since };
-            return self.lessee.idle().unwrap();
+            return self.client.idle().unwrap();
         }
         let total = if self.job.is_some() { self.record } else { self.left };
         let (demand, costs) =
             (Demand { first: self.record, total, since }, Costs::of(&[self.cost]));
-        let due = self.lessee.deadline(demand, self.left, &costs, now).unwrap();
+        let due = self.client.deadline(demand, self.left, &costs, now).unwrap();
         if due > now {
             self.wake_at = due + jitter;
             return;
         }
-        let grant = self.lessee.grant(since, now);
+        let grant = self.client.grant(since, now);
         assert!(grant.units > 0);
         let records = (grant.units.min(total) / self.record).max(1);
         let records = records.min(grant.quotas.0[0].how_many(self.cost));
         let units = records * self.record;
-        self.lessee.charge(units, &Costs::of(&[self.cost.times(records)]), since, now);
+        self.client.charge(units, &Costs::of(&[self.cost.times(records)]), since, now);
         self.sent.push((now, units));
         self.tries.extend(server.map(|server| (now, server(now))));
         self.left -= units;
@@ -145,7 +146,7 @@ impl Network {
         let mut runs: Vec<_> = runs.into_iter().collect();
         for run in &mut runs {
             // Like a real run, it looks at the bucket before it has anything to send.
-            let request = Some(run.lessee.write(false, ms(0)));
+            let request = Some(run.client.request_without_lease(ms(0)));
             run.journey = Some((ms(0) + run.one_way, Journey::Out { request, asked_at: ms(0) }));
         }
         let jitter = [20, 70, 40].map(Duration::from_micros).into();
@@ -164,15 +165,18 @@ impl Network {
 
     pub fn adapting_to(server: Server, runs: impl IntoIterator<Item = Run>) -> Self {
         let adapting = |run: Run| Run {
-            lessee: Lessee::new(run.lessee.pacer(), Vec::new(), true),
+            client: LeaseClient::new(ClientSettings {
+                adapts: true,
+                ..ClientSettings::new(run.client.pacer())
+            }),
             job: Some(Duration::ZERO),
             ..run
         };
         Self { server: Some(server), ..Self::new(runs.into_iter().map(adapting)) }
     }
 
-    pub fn store_time(&self) -> Time {
-        self.now.rebased(ms(0), self.store_epoch)
+    pub fn store_time(&self) -> StoreTime {
+        StoreTime(self.now.rebased(ms(0), self.store_epoch))
     }
 
     pub fn status(&self) -> serde_json::Value {
@@ -193,7 +197,7 @@ impl Network {
             events.push(Reverse((self.runs[id].next_event(), id)));
         }
         // Storing has to lose nothing, or replays from different checkpoints would differ.
-        assert_eq!(Ledger::decode(&self.ledger.encode(), None).unwrap(), self.ledger);
+        assert_eq!(decode(&encode(&self.ledger), None).unwrap(), self.ledger);
         self.now = end;
         self
     }
@@ -244,20 +248,21 @@ impl Network {
             Some((_, Journey::Out { request, asked_at })) => {
                 let answer = request.as_ref().and_then(|it| self.ledger.apply(it, store_time));
                 let (ledger, answered_at) = (self.ledger.clone(), now + run.one_way);
-                let trip = RoundTrip { ledger, answer, now: store_time, asked_at, answered_at };
+                let clock = ClockReading { store_time, asked_at, answered_at };
+                let trip = RoundTrip { ledger, answer, clock };
                 run.journey = Some((answered_at, Journey::Back(request, Box::new(trip))));
             }
             Some((_, Journey::Back(request, trip))) => {
                 if self.loses_answers && fastrand::Rng::with_seed(self.wakes as u64).u8(..40) == 0 {
-                    run.lessee.record_failure(request.as_ref(), now);
+                    run.client.record_failure(request.as_ref(), now);
                 } else {
-                    run.lessee.receive(request.as_ref(), *trip).unwrap();
+                    run.client.receive(request.as_ref(), *trip).unwrap();
                 }
                 run.wake_at = run.wake_at.min(now + jitter);
             }
             None if run.writer_at() <= now => run.write(now, jitter, self.server.as_mut()),
             None => {
-                let out = Journey::Out { request: run.lessee.request(now), asked_at: now };
+                let out = Journey::Out { request: run.client.request(now), asked_at: now };
                 run.journey = Some((now + run.one_way, out));
             }
         }

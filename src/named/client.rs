@@ -1,0 +1,494 @@
+//! One run's side of a named bucket: when to ask for a lease, and how to handle the answer.
+//!
+//! The client does no I/O. The writer calls its [`Limit`] methods. The session calls
+//! `next_round_trip`, `request` and `receive`, in that order, to exchange messages with the store.
+//!
+//! A busy run asks for its next lease just as its current lease starts. The other busy runs have
+//! booked one lease each by then, so the runs take turns:
+//!
+//! ```text
+//! schedule   |  A  |  B  |  C  |  A  |  B  |  C  |  A  |
+//! A asks     '---------------->'---------------->'
+//! ```
+
+use std::hash::{BuildHasher, RandomState};
+use std::mem;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::adapt::Adapter;
+use super::clock::{StoreClock, StoreTime};
+use super::error::StoreError;
+use super::leases::{HeldLease, Leases};
+use super::ledger::{Ledger, RECOVERY, Request};
+use super::request::{Answer, Ask, LeaseReport, RunId, RunRequest};
+use super::run_list::LISTED_FOR;
+use super::sizing::RecordHistory;
+use super::state::{ClientState, Want};
+use super::store::RoundTrip;
+use super::view::LedgerView;
+use crate::pace::{
+    Cost, Costs, Demand, Grant, Limit, MAX_AMOUNT, Obstacle, Pacer, Quota, Rate, Reply, Time,
+};
+
+/// A run with several records waiting asks for this much time beyond those records. Under a rate
+/// far above the input's, the run would otherwise stall for a round trip after every few reads.
+const EXTRA_LEASE_TIME: Duration = Duration::from_micros(100);
+
+/// The options of one run that affect how it uses a named bucket.
+pub struct ClientSettings {
+    /// The rate and burst from the run's command line.
+    pub pacer: Pacer,
+    pub quotas: Vec<Quota>,
+    /// Whether the run shares an `--adapt` rate and its pauses with the other runs.
+    pub adapts: bool,
+    /// Whether the run drops records or fails on overflow. Those decisions depend on the run's copy
+    /// of the ledger, so the run keeps that copy fresh even when it has nothing to send.
+    pub drops_records: bool,
+    /// The end of the `--timeout` of `leaky wait`. The run accepts no turn after this time.
+    pub gives_up_at: Option<Time>,
+}
+
+impl ClientSettings {
+    /// Returns the settings of a run that has only a rate and a burst.
+    pub fn new(pacer: Pacer) -> Self {
+        Self { pacer, quotas: Vec::new(), adapts: false, drops_records: false, gives_up_at: None }
+    }
+}
+
+pub struct LeaseClient {
+    run: RunId,
+    pub(super) settings: ClientSettings,
+    state: ClientState,
+    view: LedgerView,
+    leases: Leases,
+    history: RecordHistory,
+    /// The run's `--adapt` state, or `None` if the run does not share an adapted rate.
+    adapter: Option<Adapter>,
+    /// The run sends no record and asks for no lease before this time, even if it holds a lease.
+    idle_until: Time,
+}
+
+impl LeaseClient {
+    pub fn new(settings: ClientSettings) -> Self {
+        let run = RandomState::new().hash_one(()) as RunId;
+        Self {
+            run,
+            adapter: settings.adapts.then(|| Adapter::new(run)),
+            settings,
+            state: ClientState::Idle,
+            view: LedgerView::new(),
+            leases: Leases::new(),
+            history: RecordHistory::default(),
+            idle_until: Time::LONG_AGO,
+        }
+    }
+
+    /// Returns the run's copy of the ledger, as of the latest round trip.
+    pub(super) fn ledger(&self) -> &Ledger {
+        &self.view.ledger
+    }
+
+    pub(super) fn clock(&self) -> StoreClock {
+        self.view.clock
+    }
+
+    pub(super) fn has_given_up(&self) -> bool {
+        matches!(self.state, ClientState::GivenUp)
+    }
+
+    /// Returns whether an outage of the store would affect the run now: a record is waiting, or the
+    /// run needs a fresh ledger to decide which records to drop.
+    pub(super) fn needs_store(&self) -> bool {
+        self.state.want().is_some() || self.settings.drops_records
+    }
+
+    /// Returns whether the writer must call `deadline` again after a poll, because the client no
+    /// longer knows the writer's next record or a lease has been cancelled.
+    pub(super) fn writer_needs_wakeup(&self) -> bool {
+        self.state.want().is_none() || self.leases.held.iter().any(|held| held.is_cancelled)
+    }
+
+    /// Returns when the session should start its next round trip, either to poll or to send a
+    /// request.
+    pub(super) fn next_round_trip(&self) -> Time {
+        if self.has_urgent_request() {
+            return Time::LONG_AGO;
+        }
+        // A run with a quota polls even while idle. If the store loses its state, the run can then
+        // restore the quota usage of other runs as well as its own.
+        let needs_polls = self.needs_store()
+            || !self.settings.quotas.is_empty()
+            || !self.leases.held.is_empty()
+            || self.has_report();
+        let poll_at = if needs_polls { self.view.next_poll() } else { Time::NEVER };
+        // Only one round trip runs at a time, so skip a poll that would delay a request for a lease.
+        match self.next_ask() {
+            Some(ask_at) if ask_at <= poll_at + self.clock().round_trip() => ask_at,
+            _ => poll_at,
+        }
+    }
+
+    /// Returns the request for a round trip that starts at `now`, or `None` if the round trip only
+    /// has to read the ledger.
+    pub(super) fn request(&mut self, now: Time) -> Option<Request> {
+        let (clock, held_before) = (self.clock(), self.leases.held.len());
+        let ready_since = self.state.want().map_or(Time::NEVER, |want| want.since);
+        self.leases.release_expired(clock.to_store_time(ready_since), clock.to_store_time(now));
+        if self.leases.held.len() < held_before {
+            // The writer may be stuck in a write, and would waste a new lease too. If the writer is
+            // not stuck, it is woken after this round trip and asks again.
+            self.state.forget_want();
+        }
+        let asks = self.next_ask().is_some_and(|ask_at| ask_at <= now);
+        let has_request = asks || self.has_report() || self.has_urgent_request();
+        has_request.then(|| self.build_request(asks, now))
+    }
+
+    /// Returns a request that asks for no lease. Unlike a poll, such a request creates the bucket,
+    /// so that `leaky ctl` finds it, and fails on a read-only Redis replica.
+    pub(super) fn request_without_lease(&mut self, now: Time) -> Request {
+        self.build_request(false, now)
+    }
+
+    /// Returns a request that carries the pending report and, if `asks` is set, asks for a lease.
+    fn build_request(&mut self, asks: bool, now: Time) -> Request {
+        if self.view.must_restore {
+            return Request::Restore(Box::new(self.ledger().clone()));
+        }
+        let (mut report, mut adapted) = (mem::take(&mut self.leases.report), None);
+        if !report.refunds.is_empty() {
+            // The refunds may free the very time or quota that the run was told to wait for.
+            self.state.ask_again_now();
+        }
+        if let Some(adapter) = &mut self.adapter {
+            adapted = Some(adapter.report(self.view.clock, now));
+            report.accepted = adapter.take_accepted();
+        }
+        Request::Run(Box::new(RunRequest {
+            run: self.run,
+            rate: self.settings.pacer.rate(),
+            burst: self.settings.pacer.burst(),
+            report,
+            adapted,
+            ask: self.state.want().filter(|_| asks).map(|want| self.ask(want, now)),
+        }))
+    }
+
+    /// Updates the client with the result of the round trip that carried `request`.
+    pub(super) fn receive(
+        &mut self,
+        request: Option<&Request>,
+        trip: RoundTrip,
+    ) -> Result<(), StoreError> {
+        let (store_time, answered_at) = (trip.clock.store_time, trip.clock.answered_at);
+        let is_first_view = self.ledger().is_unused();
+        let was_restored = matches!(request, Some(Request::Restore(_)));
+        let Some(changes) = self.view.update(trip.ledger, trip.clock, was_restored) else {
+            // The store has lost state, and may have no record of this run's leases. Refunding
+            // those leases could then give back time or quota that other runs have used.
+            self.cancel_leases(store_time);
+            self.leases.report.refunds.clear();
+            return Ok(());
+        };
+        self.ledger().check_unit(self.settings.pacer.rate())?;
+        if changes.schedule_restarted {
+            self.cancel_leases(store_time);
+            // A new rate may have another unit than the one in which the writer measured its
+            // records, so the writer must describe them again.
+            if !is_first_view {
+                self.state.forget_want();
+            }
+        }
+        let quota_changed = changes.quotas && !self.settings.quotas.is_empty();
+        if was_restored || changes.schedule_restarted || changes.refusal || quota_changed {
+            // Any of these changes may make a lease available sooner than the run was told.
+            self.state.ask_again_now();
+        }
+        if let (Some(Request::Run(request)), Some(answer)) = (request, trip.answer)
+            && let Some(ask) = &request.ask
+        {
+            self.receive_answer(ask, answer, store_time);
+        }
+        let max_rate = self.max_rate();
+        if let Some(adapter) = &mut self.adapter {
+            let Ledger { adapted, accepted, .. } = self.view.ledger;
+            adapter.follow(adapted, accepted, max_rate, answered_at);
+        }
+        if self.refused_until() > answered_at {
+            self.leases.cancel_all();
+        }
+        Ok(())
+    }
+
+    /// Handles the `answer` that the ledger gave to `ask` at the time `now`.
+    fn receive_answer(&mut self, ask: &Ask, answer: Answer, now: StoreTime) {
+        match answer {
+            Answer::Granted(lease) => {
+                if lease.units == ask.first && ask.max_units > ask.first {
+                    // The lease has room for only one record, perhaps because the estimated cost of
+                    // later records was too high. One costly record must not shrink every lease.
+                    self.history.forget_costs();
+                }
+                self.leases.add(lease, ask.first);
+                self.state.leave_queue();
+            }
+            // The run asks again early if necessary, so that it keeps its place in the run list.
+            Answer::Later(ask_at) => self.state.queue(now, ask_at.min(now + LISTED_FOR / 2)),
+            Answer::TooLate => self.state = ClientState::GivenUp,
+        }
+    }
+
+    /// Handles a round trip that failed, and so may or may not have applied `request`.
+    ///
+    /// The refunds in `request` are not sent again. A lost refund only costs some waiting, but a
+    /// refund that is applied twice would let the runs exceed their limit.
+    pub(super) fn record_failure(&mut self, request: Option<&Request>, now: Time) {
+        if let Some(Request::Run(request)) = request {
+            self.leases.report.overdraft += request.report.overdraft;
+        }
+        // The store may come back without the quota usage of other runs. Give those runs time to
+        // restore their usage before asking for more.
+        if !self.settings.quotas.is_empty() {
+            self.idle_until = self.idle_until.max(now + RECOVERY);
+        }
+    }
+
+    /// Releases all leases because the run is ending. Returns a last request that refunds them and
+    /// removes the run from the ledger's list, or `None` if there is nothing to tell the store.
+    pub(super) fn leave(&mut self, now: Time) -> Option<Request> {
+        self.state.forget_want();
+        self.leases.is_in_turn = false;
+        self.leases.cancel_all();
+        let is_listed = self.ledger().runs.contains(self.run);
+        self.request(now).or_else(|| is_listed.then(|| self.request_without_lease(now)))
+    }
+
+    /// Estimates when the rate and any `ctl pause` next allow this run a turn, ignoring quotas.
+    pub(super) fn free_at(&self) -> Time {
+        let overdraft = self.leases.report.overdraft;
+        self.clock().to_local_time(match (self.ledger().orders.pause, self.leases.held.front()) {
+            (Some(until), _) => until,
+            (None, Some(held)) => held.lease.unused_from(),
+            (None, None) => self.ledger().free_at(self.pacer().rate()) + overdraft,
+        })
+    }
+
+    fn cancel_leases(&mut self, now: StoreTime) {
+        self.leases.cancel_all();
+        self.leases.release_expired(StoreTime::NEVER, now);
+    }
+
+    /// Returns whether the store must hear from the run at once: to restore lost state, or to tell
+    /// other runs about a change under `--adapt`.
+    fn has_urgent_request(&self) -> bool {
+        self.view.must_restore || self.adapter.as_ref().is_some_and(|it| it.has_urgent_report)
+    }
+
+    /// Returns whether the pending report is worth a request of its own. A refund always is. Counts
+    /// are not while the run holds a lease, because they can travel with the run's next request.
+    fn has_report(&self) -> bool {
+        let Leases { held, report, .. } = &self.leases;
+        !report.refunds.is_empty() || (held.is_empty() && *report != LeaseReport::default())
+    }
+
+    /// Returns the time until which the ledger has told the run to wait, or `LONG_AGO`. A pending
+    /// refund ends the wait, because the ledger did not know of that refund when it answered.
+    fn queued_until(&self) -> Time {
+        match self.state {
+            ClientState::Queued { ask_at, .. } if self.leases.report.refunds.is_empty() => {
+                self.clock().to_local_time(ask_at)
+            }
+            _ => Time::LONG_AGO,
+        }
+    }
+
+    /// Returns when to send the next request for a lease, or `None` if no further lease is needed.
+    fn next_ask(&self) -> Option<Time> {
+        let (want, round_trip) = (self.state.want()?, self.clock().round_trip());
+        // `arrival` is when the request should reach the store, half a round trip after it is sent.
+        let mut arrival = self.held_back_until().max(self.queued_until());
+        if let Some(HeldLease { lease, is_single, .. }) = self.leases.held.back() {
+            let has_enough = self.leases.held.len() > 1 || want.waiting <= lease.units;
+            // After a lease for a single record, it is better to ask once that record has left: the
+            // run then knows the next record's costs, and can still refund a turn that it misses.
+            // Only a run that is far from the store and has uniform records asks earlier.
+            let can_ask_later =
+                self.history.records_vary || round_trip < lease.end.since(lease.start);
+            if has_enough || (*is_single && can_ask_later) || self.is_paused_by_refusal() {
+                return None;
+            }
+            arrival = arrival.max(self.clock().to_local_time(lease.start));
+        }
+        Some(arrival - round_trip / 2)
+    }
+
+    /// Describes the lease to ask for, given the records in `want` and the leases already held.
+    fn ask(&self, want: &Want, now: Time) -> Ask {
+        let held: u64 = self.leases.held.iter().map(|held| held.lease.units).sum();
+        let expects_more = want.waiting > want.first;
+        let extra = if expects_more { self.pacer().rate().amount_in(EXTRA_LEASE_TIME) } else { 0 };
+        let wanted = want.waiting.saturating_add(extra).saturating_sub(held);
+        let max_units = wanted.min(self.leases.max_lease_units.unwrap_or(0));
+        Ask {
+            first: want.first,
+            // During an `--adapt` pause, the run needs a lease for just one probe.
+            max_units: if self.is_paused_by_refusal() { 0 } else { max_units },
+            needs: self.history.needs(&self.settings.quotas, &want.costs),
+            waiting_since: self.state.waiting_since(),
+            round_trip: self.clock().round_trip(),
+            grace: self.leases.grace,
+            timeout: self.settings.gives_up_at.map(|time| time.since(now)),
+        }
+    }
+
+    /// Returns the run's rate before `--adapt` lowers it: its own, or the one set with `ctl rate`.
+    fn max_rate(&self) -> Rate {
+        self.ledger().rate_for(self.settings.pacer.rate())
+    }
+
+    fn is_paused_by_refusal(&self) -> bool {
+        self.adapter.as_ref().is_some_and(Adapter::is_paused)
+    }
+
+    /// Returns the time before which the run must not send, whatever leases it holds.
+    fn held_back_until(&self) -> Time {
+        self.adapter.as_ref().map_or(Time::LONG_AGO, Adapter::deadline).max(self.idle_until)
+    }
+
+    /// Returns the end of the `--adapt` pause that another run has announced, or `LONG_AGO`.
+    fn refused_until(&self) -> Time {
+        match self.ledger().adapted.refusal {
+            Some(refusal) if self.adapter.is_some() && refusal.run != self.run => {
+                self.clock().to_local_time(refusal.until)
+            }
+            _ => Time::LONG_AGO,
+        }
+    }
+
+    /// Returns the quota that keeps a record with these `costs` waiting longest after `now`, if any.
+    fn blocking_quota(&self, costs: &Costs, now: Time) -> Option<Obstacle> {
+        let room_at = |(&quota, cost): (&Quota, Cost)| self.ledger().quota_deadline(quota, cost);
+        let (until, index) =
+            self.settings.quotas.iter().zip(costs.0).map(room_at).zip(0..).max()?;
+        let until = self.clock().to_local_time(until);
+        (until > now).then_some(Obstacle::Quota { index, until })
+    }
+}
+
+impl Limit for LeaseClient {
+    fn pacer(&self) -> Pacer {
+        let (own, max_rate) = (&self.settings.pacer, self.max_rate());
+        match self.adapter.as_ref().and(self.ledger().adapted_below(max_rate)) {
+            Some(found) => Pacer::new(found, 1),
+            None if max_rate == own.rate() => *own,
+            None => own.at(max_rate),
+        }
+    }
+
+    fn deadline(&mut self, demand: Demand, waiting: u64, costs: &Costs, now: Time) -> Result<Time> {
+        let (first, since, clock) = (demand.first.max(1), demand.since, self.clock());
+        self.history.note(first, costs);
+        // The quota in a killed run's leases is never refunded, so a run with a quota starts with a
+        // lease for a single turn.
+        let initial_units = if self.settings.quotas.is_empty() { MAX_AMOUNT } else { demand.total };
+        self.leases.max_lease_units.get_or_insert(initial_units);
+
+        let (store_since, store_now) = (clock.to_store_time(since), clock.to_store_time(now));
+        let due = self.leases.deadline((first, demand.total), costs, store_since, store_now);
+        let due = clock.to_local_time(due).max(self.held_back_until());
+        self.leases.is_in_turn = due <= now;
+        self.state.set_want(Want { first, costs: *costs, waiting: waiting.max(first), since });
+        Ok(due)
+    }
+
+    fn idle(&mut self) -> Result<()> {
+        self.leases.is_in_turn = false;
+        // A run that holds a lease may be idle only until its next job slot is free, so the run
+        // keeps its place in the queue for the following lease.
+        if self.leases.held.is_empty() {
+            self.state = ClientState::Idle;
+        }
+        Ok(())
+    }
+
+    fn obstacle(&self, costs: &Costs, now: Time) -> Option<Obstacle> {
+        if let Some(until) = self.ledger().orders.pause {
+            return Some(Obstacle::Paused { until: self.clock().to_local_time(until) });
+        }
+        // The run's own leases can make a quota or the schedule look full. So neither counts as an
+        // obstacle until the run holds no lease and the ledger has denied it one.
+        let was_denied =
+            (self.has_given_up() || self.queued_until() > now) && self.leases.held.is_empty();
+        if was_denied && let Some(quota) = self.blocking_quota(costs, now) {
+            return Some(quota);
+        }
+        let Some(mut until) = self.adapter.as_ref().and_then(Adapter::next_probe) else {
+            let until = self.free_at().max(self.refused_until());
+            return was_denied.then_some(Obstacle::Booked { until });
+        };
+        if self.ledger().adapted.refusal.is_some_and(|refusal| !refusal.has_probe) {
+            until = until.max(self.refused_until());
+        }
+        Some(Obstacle::Refused { until })
+    }
+
+    fn grant(&self, since: Time, now: Time) -> Grant {
+        let clock = self.clock();
+        let first = self.history.last_size();
+        self.leases.grant(first, clock.to_store_time(since), clock.to_store_time(now))
+    }
+
+    fn available(&self, now: Time) -> Grant {
+        let pacer = self.pacer();
+        let free_at = self.free_at().max(self.held_back_until()).max(self.refused_until());
+        let units = pacer.allowance(pacer.import(free_at, Time::LONG_AGO), now, now);
+        let mut quotas = Costs::default();
+        for (index, &quota) in self.settings.quotas.iter().enumerate() {
+            let held: Cost = self.leases.held.iter().map(|held| held.lease.costs[index].1).sum();
+            let unleased = self.ledger().quota_room(quota, self.clock().to_store_time(now));
+            quotas.0[index] = unleased + held;
+        }
+        Grant { units, quotas }
+    }
+
+    fn charge(&mut self, units: u64, costs: &Costs, since: Time, now: Time) {
+        let (clock, max_rate) = (self.clock(), self.max_rate());
+        self.leases.charge(units, costs, clock.to_store_time(since), clock.to_store_time(now));
+        if let Some(want) = self.state.want_mut() {
+            want.waiting = want.waiting.saturating_sub(units);
+            // With no lease left, the next request must fit the next record, which the client
+            // learns only when the writer calls `deadline` again.
+            if want.waiting == 0 || self.leases.held.is_empty() {
+                self.state.forget_want();
+            }
+        }
+        if let Some(adapter) = &mut self.adapter {
+            adapter.charge(max_rate, now);
+        }
+    }
+
+    fn left_late(&mut self, by: Duration) {
+        self.leases.peak = self.leases.peak + by;
+    }
+
+    fn skip_interval(&mut self, now: Time) {
+        self.idle_until = self.idle_until.max(now + self.pacer().rate().time_for(1));
+    }
+
+    fn record_outcome(&mut self, reply: Reply, started: Time, now: Time) -> bool {
+        let max_rate = self.max_rate();
+        let Some(adapter) = &mut self.adapter else { return false };
+        let has_resumed = adapter.record_outcome(reply, started, max_rate, now);
+        if matches!(reply, Reply::Refusal { .. }) && adapter.deadline() > now {
+            self.leases.cancel_all();
+        }
+        if has_resumed {
+            // `pacer` must return the new rate at once, but the store learns the rate only in the
+            // next round trip. So update the local copy of the ledger now.
+            self.view.ledger.adapted.rate = adapter.rate();
+        }
+        has_resumed
+    }
+}

@@ -1,0 +1,102 @@
+//! The states that a run goes through while it gets a lease.
+//!
+//! ```text
+//!        a record is ready            "later"            "too late"
+//! Idle ---------------------> Wanting -------> Queued -------------> GivenUp
+//!      <---------------------         <-------          (also from Wanting)
+//!        nothing left to send         "granted"
+//! ```
+
+use super::clock::StoreTime;
+use crate::pace::{Costs, Time};
+
+pub enum ClientState {
+    /// No record is known to be waiting, so the run asks for no lease.
+    Idle,
+    /// Records are waiting. The run asks for a lease whenever the leases that it holds do not cover
+    /// those records.
+    Wanting(Want),
+    /// The ledger has answered a request for a lease with `Answer::Later`.
+    Queued {
+        /// The waiting records, or `None` until the writer has described them again.
+        want: Option<Want>,
+        /// When the ledger first told the run to wait. This time is the run's place in the queue.
+        since: StoreTime,
+        /// When the run's next request should reach the store.
+        ask_at: StoreTime,
+    },
+    /// The ledger has answered that no lease would start within the run's `--timeout`.
+    GivenUp,
+}
+
+/// The records that are waiting to leave, as the writer last described them.
+#[derive(Clone, Copy)]
+pub struct Want {
+    /// The size of the next record, in the rate's unit.
+    pub first: u64,
+    /// The amount that the next record uses of each quota.
+    pub costs: Costs,
+    /// The total size of all waiting records, in the rate's unit.
+    pub waiting: u64,
+    /// The time from which records have been ready to leave without a break.
+    pub since: Time,
+}
+
+impl ClientState {
+    pub fn want(&self) -> Option<&Want> {
+        match self {
+            Self::Wanting(want) | Self::Queued { want: Some(want), .. } => Some(want),
+            _ => None,
+        }
+    }
+
+    pub fn want_mut(&mut self) -> Option<&mut Want> {
+        match self {
+            Self::Wanting(want) | Self::Queued { want: Some(want), .. } => Some(want),
+            _ => None,
+        }
+    }
+
+    pub fn set_want(&mut self, new: Want) {
+        match self {
+            Self::Idle | Self::Wanting(_) => *self = Self::Wanting(new),
+            Self::Queued { want, .. } => *want = Some(new),
+            Self::GivenUp => {}
+        }
+    }
+
+    /// Stops the run from asking for a lease until the next `set_want`. A queued run keeps its place.
+    pub fn forget_want(&mut self) {
+        match self {
+            Self::Wanting(_) => *self = Self::Idle,
+            Self::Queued { want, .. } => *want = None,
+            Self::Idle | Self::GivenUp => {}
+        }
+    }
+
+    /// Returns when the ledger first told the run to wait, or `None` if the run is not queued.
+    pub fn waiting_since(&self) -> Option<StoreTime> {
+        match *self {
+            Self::Queued { since, .. } => Some(since),
+            _ => None,
+        }
+    }
+
+    /// Records that the ledger, at the time `now`, told the run to ask again at `ask_at`.
+    pub fn queue(&mut self, now: StoreTime, ask_at: StoreTime) {
+        let since = self.waiting_since().unwrap_or(now);
+        *self = Self::Queued { want: self.want().copied(), since, ask_at };
+    }
+
+    /// Lets a queued run repeat its request at once, keeping its place in the queue.
+    pub fn ask_again_now(&mut self) {
+        if let Self::Queued { ask_at, .. } = self {
+            *ask_at = StoreTime::LONG_AGO;
+        }
+    }
+
+    /// Records that the ledger has granted a lease, so that the run is no longer queued.
+    pub fn leave_queue(&mut self) {
+        *self = self.want().copied().map_or(Self::Idle, Self::Wanting);
+    }
+}
