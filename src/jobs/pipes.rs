@@ -33,8 +33,6 @@ pub struct Piping {
 pub enum Passing {
     /// The job inherits leaky's stream and writes to it directly.
     Direct,
-    /// leaky passes output on as soon as it is read.
-    AtOnce,
     /// leaky passes on each line when the line is complete.
     ByLine,
     /// leaky buffers all the output until the try has ended.
@@ -93,10 +91,10 @@ impl Piping {
         } else {
             Passing::Direct
         };
-        let stderr = if has_tag {
+        // Programs such as curl write one line of stderr in several pieces. Passing on whole lines
+        // keeps leaky's own messages from landing between those pieces.
+        let stderr = if has_tag || may_retry || settings.log.is_some() || console.has_progress() {
             Passing::ByLine
-        } else if may_retry || settings.log.is_some() || console.has_progress() {
-            Passing::AtOnce
         } else {
             Passing::Direct
         };
@@ -113,7 +111,6 @@ impl Piping {
     pub fn files_per_job(self) -> u64 {
         let files = |passing| match passing {
             Passing::Direct => 0,
-            Passing::AtOnce => 1,
             Passing::ByLine | Passing::AtEnd => 2,
         };
         u64::from(self.stdin) + files(self.stdout) + files(self.stderr)
@@ -237,7 +234,7 @@ impl OutputPipe {
             Passing::ByLine => {
                 memchr::memrchr2(b'\n', other_ending(self.stream), bytes).map_or(0, |at| at + 1)
             }
-            Passing::AtOnce | Passing::Direct => bytes.len(),
+            Passing::Direct => bytes.len(),
         };
         if ready > 0 {
             outbox.pass_on(self.stream, self.output.take_with(&bytes[..ready])?);

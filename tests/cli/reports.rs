@@ -220,3 +220,16 @@ fn with_batches_the_rates_count_records() {
     let stats = stats(&stderr(&leaky("2/s -n 200 --stats=json -- true", seq(1..=600))));
     assert!((100.0..=401.0).contains(&stats["rate_out"].as_f64().unwrap()), "{stats}");
 }
+
+#[test]
+fn a_message_does_not_land_inside_a_line_of_a_job() {
+    let sandbox = Sandbox::new();
+    let job = "printf 'whole\\nhalf ' >&2; until [ -e go ]; do sleep 0.02; done; printf 'a line\\nend' >&2";
+    let mut run =
+        sandbox.write("job", format!("{job}; exit 1")).start("9/s --joblog log -- sh job");
+    run.feed("a\n").await_message("whole").signal(Signal::TERM).await_message("waiting for 1");
+    sandbox.write("go", "");
+    let stderr = run.finish().stderr;
+    let expected = "whole\nleaky: waiting for 1 running job\nhalf a line\nend\nleaky: ";
+    assert!(stderr.starts_with(expected), "{stderr}");
+}
