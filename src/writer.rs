@@ -65,7 +65,8 @@ pub trait Outlet: Send {
 
     /// Waits for any jobs that are still running. It is the last call on an outlet, and is made
     /// even after a failure.
-    fn wind_up(&mut self) {}
+    /// `exit` is the status with which the writer ended.
+    fn wind_up(&mut self, _exit: Exit) {}
 }
 
 /// Whether the outlet can take a turn.

@@ -127,11 +127,16 @@ impl FollowUp {
     }
 
     /// At the end of the run, keeps all waiting jobs as unsent. A job that was waiting for a retry
-    /// is also reported as unfinished.
-    pub fn abandon_waiting_jobs(&mut self, outbox: &mut Outbox) {
+    /// is also reported as unfinished, unless `exit` says that `--max-wait` stopped the run.
+    pub fn abandon_waiting_jobs(&mut self, exit: Exit, outbox: &mut Outbox) {
         let in_bucket = self.bucket.take_unsent().map(Job::from_segment);
         for job in self.retries.abandon().into_iter().chain(in_bucket) {
-            if self.policy.awaits_retry(&job) {
+            let awaits_retry = self.policy.awaits_retry(&job);
+            if awaits_retry && exit == Exit::WaitTooLong {
+                // The job has not failed, and the user chose to leave it for a later run. Its first
+                // try counted it as sent, so that is undone to make it count as unsent.
+                self.tally.update(|counts| counts.sent -= job.segment().counted());
+            } else if awaits_retry {
                 let next = Next::Abandon { cause: "it was to be tried again".into() };
                 outbox.send(self.report(&job, next, Output::empty(), None));
             }

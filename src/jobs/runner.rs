@@ -17,6 +17,7 @@ use super::processes::Processes;
 use super::slots::Slots;
 use super::tries::Try;
 use crate::bucket::{Portion, Turn};
+use crate::exit::Exit;
 use crate::input::{Role, Segment};
 use crate::output::Stamper;
 use crate::pace::Time;
@@ -186,6 +187,14 @@ impl Outlet for Runner {
         Ok(is_busy)
     }
 
+    fn has_running_jobs(&self) -> bool {
+        self.slots.tries() > 0
+    }
+
+    fn next_retry(&self) -> Option<Time> {
+        self.follow_up.retries.next_due()
+    }
+
     fn readiness(&mut self, now: Time) -> Result<Readiness> {
         let has_room = self.slots.has_room(&self.processes, &mut self.outbox, now);
         Ok(if has_room && !self.outbox.blocks_new_tries() {
@@ -219,13 +228,13 @@ impl Outlet for Runner {
     }
 
     /// Waits until the running jobs have ended and their results have been written.
-    fn wind_up(&mut self) {
+    fn wind_up(&mut self, exit: Exit) {
         self.follow_up.bucket.stop();
         while !self.processes.is_empty() {
             self.watch(None);
             self.update_tally();
         }
-        self.follow_up.abandon_waiting_jobs(&mut self.outbox);
+        self.follow_up.abandon_waiting_jobs(exit, &mut self.outbox);
         self.update_tally();
         let finishing = Pool::new(1);
         self.outbox.send(Report::Finish(finishing.claim(1)));

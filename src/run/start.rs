@@ -13,6 +13,7 @@ use super::settings::Destination;
 use super::supervisor::{Event, Messenger, Parts, Supervisor};
 use crate::bucket::{Bucket, BucketSettings, Inlet, Wakers};
 use crate::console::Console;
+use crate::exit::Exit;
 use crate::input::{Framing, InputSettings, Parser, Replay};
 use crate::jobs::{Host, JobFiles, JobSettings, Jobs, ShellLines};
 use crate::output::{Page, Stamper, Stream, StreamSettings};
@@ -213,7 +214,9 @@ fn start_writer(
     let (bucket, has_jobs, from_writer) =
         (parts.bucket.clone(), parts.jobs.is_some(), messenger.clone());
     let started = parts.writer.spawn(move || {
-        from_writer.send(Event::WriterEnded, writer.run(&mut *outlet));
+        let result = writer.run(&mut *outlet);
+        let exit = result.as_ref().err().map_or(Exit::Success, Exit::of);
+        from_writer.send(Event::WriterEnded, result);
         let from_limit = from_writer.clone();
         // Dropping a named bucket's limit returns its unused leases to the store, which can block.
         // With jobs, that is done on another thread, because this thread has to keep watching them.
@@ -223,7 +226,7 @@ fn start_writer(
         };
         if has_jobs {
             let _ = Threads::default().spawn(release);
-            outlet.wind_up();
+            outlet.wind_up(exit);
             from_writer.tell(Event::JobsEnded);
         } else {
             release();

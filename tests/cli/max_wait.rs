@@ -71,6 +71,35 @@ fn a_dry_run_stops_where_the_real_run_would() {
 }
 
 #[test]
+fn a_job_whose_next_try_is_far_away_is_unsent_and_has_not_failed() {
+    let refuses_b = "[ $1 = a ] || { echo 'Retry-After: 3600' >&2; exit 75; }";
+    for options in [
+        "99/s --retries 1 --retry-delay 1h",
+        "99/s --retries 1 --retry-delay 0 --quota 2/h",
+        "99/s --adapt",
+        "99/s --adapt --name n",
+        "99/s --adapt --key-field 1",
+    ] {
+        let sandbox = Sandbox::new();
+        let arguments =
+            format!("{options} --max-wait 1min -q --dropped lost --stats=json -- sh job");
+        let stderr = stderr(&sandbox.write("job", refuses_b).run(&arguments, "a\nb\n").code(3));
+        let stats = stats(&stderr);
+        assert_eq!([&stats["sent"], &stats["unsent"], &stats["failed"]], [1, 1, 0], "{options}");
+        assert!(!stderr.contains("leaky:"), "{options}: {stderr}");
+        assert_eq!(sandbox.read("lost"), "b\n");
+    }
+}
+
+#[test]
+fn the_run_does_not_stop_while_a_job_is_running() {
+    leaky("1/h -j2 --max-wait 0 -- sh -c 'sleep 0.4; echo $1; echo done >&2' _", "a\nb\n")
+        .code(3)
+        .stdout("a\n")
+        .stderr(predicate::str::starts_with("done\nleaky: no turn within --max-wait"));
+}
+
+#[test]
 fn a_failed_job_is_named_and_outranks_the_stop() {
     leaky("1/h --max-wait 1s -q -- false", "a\nb\n")
         .code(123)
