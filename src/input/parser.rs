@@ -139,7 +139,7 @@ impl Parser {
     /// Empties the buffer when the run stops early. Returns the complete records, and the bytes of
     /// any partial record after them. If `finishes_record` is true, first tries to complete the
     /// partial record from input that is already available.
-    pub fn leftovers(&mut self, finishes_record: bool, now: Time) -> (Vec<Segment>, &[u8]) {
+    pub fn leftovers(&mut self, finishes_record: bool, now: Time) -> (Vec<Segment>, Vec<u8>) {
         let (bytes, framing) = (&mut self.buffer.bytes, self.classifier.framing);
         self.input.flush(bytes);
         let reached = match finishes_record && !bytes.is_empty() {
@@ -153,7 +153,7 @@ impl Parser {
         {
             segments.append(&mut self.take(&cut, now));
         }
-        (segments, &self.buffer.bytes)
+        (segments, mem::take(&mut self.buffer.bytes))
     }
 
     pub fn input(&mut self) -> &mut Input {

@@ -60,7 +60,6 @@ impl RecordSource for Parser {
 
     fn leftovers(&mut self, complete_record: bool, now: Time) -> Leftovers {
         let (segments, fragment) = Parser::leftovers(self, complete_record, now);
-        let fragment = fragment.to_vec();
         Leftovers { segments, fragment, has_unread_input: self.input().has_unread() }
     }
 }
