@@ -44,7 +44,7 @@ _leaky() {
 
     case "${cmd}" in
         leaky)
-            opts="-b -D -0 -F -c -d -j -n -I -k -t -p -s -q -h -V --generate --burst --quota --name --delimiter --null --chunk --lines --field-separator --csv --header --json --capacity --overflow --drop --dropped --drain --max-wait --max-memory --hold --write-ahead --key-field --key-regex --key-rate --total --pass --record-start --mark --jobs --batch --jobs-per-key --replace --keep-order --tag --line-buffer --stdin --timeout --retries --retry-delay --no-retry --adapt --refused --halt-after --done --joblog --trusted --replay --time-field --dry-run --timestamp --stats --progress --size --quiet --help --version wait ctl"
+            opts="-b -D -0 -F -c -d -j -n -I -k -t -p -s -q -h -V --generate --burst --quota --name --delimiter --null --chunk --lines --field-separator --csv --header --json --capacity --overflow --drop --dropped --drain --max-wait --max-memory --hold --write-ahead --key-field --key-regex --key-rate --total --pass --record-start --mark --jobs --batch --jobs-per-key --replace --keep-order --tag --line-buffer --stdin --timeout --retries --retry-delay --no-retry --adapt --refused --halt-after --done --joblog --trusted --replay --time-field --time-format --dry-run --timestamp --stats --progress --size --quiet --help --version wait ctl"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -248,6 +248,10 @@ _leaky() {
                     return 0
                     ;;
                 --time-field)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --time-format)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

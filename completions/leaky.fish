@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_leaky_global_optspecs
-    string join \n generate= b/burst= quota= name= D/delimiter= 0/null chunk= lines F/field-separator= csv header json c/capacity= overflow= d/drop dropped= drain= max-wait= max-memory= hold write-ahead key-field= key-regex= key-rate= total= pass= record-start= mark= j/jobs= n/batch= jobs-per-key= I/replace= k/keep-order tag= line-buffer stdin timeout= retries= retry-delay= no-retry= adapt refused= halt-after= done= joblog= trusted replay= time-field= dry-run t/timestamp= stats= p/progress s/size= q/quiet h/help V/version
+    string join \n generate= b/burst= quota= name= D/delimiter= 0/null chunk= lines F/field-separator= csv header json c/capacity= overflow= d/drop dropped= drain= max-wait= max-memory= hold write-ahead key-field= key-regex= key-rate= total= pass= record-start= mark= j/jobs= n/batch= jobs-per-key= I/replace= k/keep-order tag= line-buffer stdin timeout= retries= retry-delay= no-retry= adapt refused= halt-after= done= joblog= trusted replay= time-field= time-format= dry-run t/timestamp= stats= p/progress s/size= q/quiet h/help V/version
 end
 
 function __fish_leaky_needs_command
@@ -65,6 +65,7 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l done -d 'List
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l joblog -d 'Append a line of JSON to FILE for each try' -r -F
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l replay -d 'Records arrive at the times written in them' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l time-field -d 'Where --replay finds a record\'s time' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l time-format -d 'The layout of the timestamps for --replay, as a strftime format' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s t -l timestamp -d 'Stamp each record; KIND: wait, level, iso, local, %T' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l stats -d 'Print a summary on stderr at the end' -r -f -a "text\t''
 json\t''"

@@ -1,4 +1,4 @@
-//! The options that put another clock in the place of the real one.
+//! The options that replace the real clock: `--replay`, its timestamp options, and `--dry-run`.
 
 use std::str::FromStr;
 
@@ -6,16 +6,17 @@ use anyhow::Result;
 use clap::Args;
 
 use super::usage::usage;
-use crate::input::{Columns, Field, FieldReader, ReplaySettings};
+use crate::input::{Columns, Field, FieldReader, ReplaySettings, TimeFormat, TimestampSettings};
 
 #[derive(Args)]
 #[command(next_help_heading = "Time and reports")]
 pub struct TimeArgs {
     /// Records arrive at the times written in them
     ///
-    /// The times count from the first record, and are divided by SPEED. A record's time is its first
-    /// stamp: ISO 8601, the Common Log Format, syslog's, or failing those a number in its first
-    /// column. Records that share a whole second are spread over it.
+    /// Times count from the first record, and are divided by SPEED. The timestamps' format and
+    /// place are chosen from the first 100 records. ISO 8601, dates with an English month name, and
+    /// a Unix time in the first column are recognised; other logs need --time-format or
+    /// --time-field. Records that share a whole second are spread evenly over that second.
     #[arg(long, value_name = "SPEED", value_parser = speed, conflicts_with = "chunk")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     pub replay: Option<f64>,
@@ -23,6 +24,13 @@ pub struct TimeArgs {
     /// Where --replay finds a record's time
     #[arg(long, value_name = "FIELD", value_parser = Field::from_str, requires = "replay", hide_short_help = true)]
     pub time_field: Option<Field>,
+
+    /// The layout of the timestamps for --replay, as a strftime format
+    ///
+    /// For example, '%d/%m/%Y %H:%M'. The timestamp is read at --time-field, or else at the first
+    /// place in the record where it fits. The year, the date and the seconds may be left out.
+    #[arg(long, value_name = "FORMAT", value_parser = TimeFormat::from_str, requires = "replay", hide_short_help = true)]
+    pub time_format: Option<TimeFormat>,
 
     /// Show what would happen, without waiting
     ///
@@ -34,16 +42,20 @@ pub struct TimeArgs {
 }
 
 impl TimeArgs {
+    /// Returns the settings for `--replay`, or `None` if that option is not given.
     pub fn replay(&self, columns: &Columns) -> Result<Option<ReplaySettings>> {
         let Some(speed) = self.replay else { return Ok(None) };
         let reader = |field: &Field| {
             FieldReader::new(field.clone(), columns)
                 .map_err(|cause| usage(format!("invalid --time-field '{field}': {cause}")))
         };
-        Ok(Some(ReplaySettings { speed, field: self.time_field.as_ref().map(reader).transpose()? }))
+        let field = self.time_field.as_ref().map(reader).transpose()?;
+        let timestamps = TimestampSettings { field, format: self.time_format.clone() };
+        Ok(Some(ReplaySettings { speed, timestamps }))
     }
 }
 
+/// Parses the value of `--replay`: a positive number, optionally followed by `x`.
 fn speed(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().trim_end_matches('x').parse().ok();
     number

@@ -29,7 +29,7 @@ mod segment;
 mod size;
 mod source;
 mod splitter;
-mod stamps;
+mod timestamps;
 
 pub use self::costs::{CostReader, Measure, QuotaRule};
 pub use self::field::{Columns, Field};
@@ -44,3 +44,4 @@ pub use self::replay::{Replay, ReplaySettings};
 pub use self::segment::{Details, Gap, LaneId, Member, Record, Role, Segment};
 pub use self::size::{Allowance, Size};
 pub use self::source::Source;
+pub use self::timestamps::{TimeFormat, TimestampSettings};

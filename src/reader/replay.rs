@@ -1,8 +1,6 @@
 //! The source of records under `--replay`. It reads ahead in the log, and hands each record out at
 //! the arrival time that [`Replay`] has worked out from the record's timestamp.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
 use super::source::{Arrival, Leftovers, RecordSource};
@@ -10,10 +8,6 @@ use crate::input::{Parser, Replay};
 use crate::pace::Time;
 use crate::report::WaitNotices;
 use crate::wake::Clock;
-
-/// `Replay` holds records back until it sees a later timestamp. If a live log stays quiet for this
-/// long, the held records are scheduled without one.
-const QUIET_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct ReplaySource {
     parser: Parser,
@@ -29,13 +23,12 @@ impl ReplaySource {
 
     /// Reads from the log once, waiting until `deadline` at most, and gives the records to `replay`.
     fn read_ahead(&mut self, clock: &Clock, deadline: Option<Time>) -> Result<()> {
-        let quiet_timeout = self.replay.is_holding().then_some(QUIET_TIMEOUT);
         let until_deadline = deadline.map(|deadline| deadline.since(clock.now()));
-        let has_read = self.parser.read(quiet_timeout.into_iter().chain(until_deadline).min())?;
-        self.replay.push(self.parser.parse(clock.now())?)?;
-        if self.parser.has_ended() {
-            self.replay.end_input()?;
-        } else if !has_read {
+        let timeout = self.replay.read_timeout().into_iter().chain(until_deadline).min();
+        let has_read = self.parser.read(timeout)?;
+        let records = self.parser.parse(clock.now())?;
+        self.replay.push(records, self.parser.has_ended())?;
+        if !has_read {
             self.replay.schedule_held();
         }
         Ok(())
@@ -45,6 +38,7 @@ impl ReplaySource {
 impl RecordSource for ReplaySource {
     fn next(&mut self, clock: &Clock, deadline: Option<Time>) -> Result<Arrival> {
         let Some(arrival) = self.replay.next_arrival() else {
+            self.replay.check()?;
             self.read_ahead(clock, deadline)?;
             return Ok(Arrival::Now(Vec::new()));
         };
@@ -58,7 +52,7 @@ impl RecordSource for ReplaySource {
     }
 
     fn has_ended(&self) -> bool {
-        self.parser.has_ended() && self.replay.next_arrival().is_none()
+        self.parser.has_ended() && self.replay.next_arrival().is_none() && !self.replay.has_failed()
     }
 
     fn fit_pipe(&mut self, bytes: u64) {

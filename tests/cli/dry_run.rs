@@ -7,7 +7,9 @@ use crate::harness::*;
 #[test]
 fn the_textbook_example_shows_each_departure_and_the_one_rejection() {
     let arrivals = "0 a\n0 b\n0 c\n0 d\n0.99 e\n0.99 f\n0.99 g\n0.99 h\n";
-    let run = leaky("2/s -c 5 -d --replay --dry-run -t=elapsed,level --mark", arrivals).success();
+    let run =
+        leaky("2/s -c 5 -d --replay --time-field 1 --dry-run -t=elapsed,level --mark", arrivals)
+            .success();
     run.stderr(contains("dropped 1, unsent 0")).stderr(contains("peak level 5 (full)")).stdout(
         "0.000000\t3\t0 a\n0.500000\t2\t0 b\n1.000000\t4\t0 c\n1.500000\t3\t0 d\n\
          2.000000\t2\t0.99 e\n2.500000\t1\t0.99 f\n3.000000\t0\t0.99 g\n\

@@ -17,6 +17,7 @@ mod key_rates;
 mod keys;
 #[path = "../support/limiter.rs"]
 mod limiter;
+mod log_formats;
 mod logs;
 mod max_wait;
 mod named;

@@ -18,7 +18,7 @@ fn records_arrive_no_earlier_than_their_stamps_say() {
 #[test]
 fn a_log_that_goes_far_back_is_pointed_out_once() {
     let notice = "leaky: the log goes back in time, so records arrive at once from '1 old' on\n";
-    leaky("unlimited --replay", "9000 new\n1 old\n2 old\n").success().stderr(notice);
+    leaky("unlimited --replay --time-field 1", "9000 new\n1 old\n2 old\n").success().stderr(notice);
 }
 
 #[test]
@@ -55,4 +55,30 @@ fn a_time_or_a_speed_that_cannot_be_read_is_shown() {
     }
     leaky("9/s --replay 10", "").code(2).stderr(contains("--replay=10"));
     leaky("9/s --replay", "").success();
+}
+
+#[test]
+fn an_unreadable_time_ends_the_run_after_the_records_before_it() {
+    let good = "Sep 30 23:59:58 a\n".repeat(150);
+    let log = format!("{good}Okt  1 00:00:05 b\nOkt  1 00:00:06 c\n");
+    let sandbox = Sandbox::new();
+    let run = sandbox.run("unlimited --replay=100 --dropped rest", &*log);
+    run.code(1).stdout(good).stderr(contains("'Okt  1 00:00:05 b'"));
+    assert_eq!(sandbox.read("rest"), "Okt  1 00:00:05 b\nOkt  1 00:00:06 c\n");
+    leaky("unlimited --replay --dry-run -- echo", log).code(1);
+}
+
+#[test]
+fn a_live_log_that_is_never_quiet_starts_before_the_sample_is_full() {
+    let script = "for n in $(seq 99); do echo 0.$n; sleep 0.3; done | leaky unlimited --replay";
+    let started = Instant::now();
+    assert_eq!(Sandbox::new().start_script(script).line(), "0.1\n");
+    assert!(started.elapsed() < Duration::from_secs(25));
+}
+
+#[test]
+fn a_stamp_format_may_start_with_text_and_follows_the_posix_locale() {
+    let script = "echo 1798880400 | TZ=UTC0 leaky 9/s --replay --dry-run -t='[%T] %c|%x'";
+    let stamped = "[09:00:00] Sat Jan  2 09:00:00 2027|01/02/27\t1798880400\n";
+    Sandbox::new().script(script).success().stdout(stamped);
 }
