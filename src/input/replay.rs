@@ -185,6 +185,10 @@ impl Replay {
         self.failure.take().map_or(Ok(()), Err)
     }
 
+    pub fn times_read(&self) -> TimesRead {
+        self.times_read
+    }
+
     /// Returns a reader for the timestamps in the sample, or `None` to wait for more records.
     fn choose_reader(&mut self, input_has_ended: bool) -> Result<Option<TimestampReader>> {
         let data = self.unparsed.iter().filter(|record| !record.is_preamble());

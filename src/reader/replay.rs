@@ -1,12 +1,14 @@
 //! The source of records under `--replay`. It reads ahead in the log, and hands each record out at
 //! the arrival time that [`Replay`] has worked out from the record's timestamp.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::source::{Arrival, Leftovers, RecordSource};
 use crate::input::{Parser, Replay};
 use crate::pace::Time;
-use crate::report::WaitNotices;
+use crate::report::{Tally, WaitNotices};
 use crate::wake::Clock;
 
 pub struct ReplaySource {
@@ -14,11 +16,12 @@ pub struct ReplaySource {
     replay: Replay,
     /// Tells the user about a long gap in the log.
     notices: WaitNotices,
+    tally: Arc<Tally>,
 }
 
 impl ReplaySource {
-    pub fn new(parser: Parser, replay: Replay, notices: WaitNotices) -> Self {
-        Self { parser, replay, notices }
+    pub fn new(parser: Parser, replay: Replay, notices: WaitNotices, tally: Arc<Tally>) -> Self {
+        Self { parser, replay, notices, tally }
     }
 
     /// Reads from the log once, waiting until `deadline` at most, and gives the records to `replay`.
@@ -28,6 +31,7 @@ impl ReplaySource {
         let has_read = self.parser.read(timeout)?;
         let records = self.parser.parse(clock.now())?;
         self.replay.push(records, self.parser.has_ended())?;
+        self.tally.update(|counts| counts.times_read = self.replay.times_read());
         if !has_read {
             self.replay.schedule_held();
         }

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use indicatif::HumanCount;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::subject::{Subject, spell_rate};
 use super::tally::Counts;
 use super::traffic::{Direction, Traffic};
 use crate::bucket::Occupancy;
+use crate::input::TimesRead;
 use crate::pace::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -28,6 +32,7 @@ pub struct Stats {
     failed: u64,
     retried: u64,
     refused: u64,
+    timestamped: u64,
     bytes_sent: u64,
     elapsed_s: f64,
     peak_level: u64,
@@ -42,6 +47,8 @@ pub struct Stats {
     was_full: bool,
     #[serde(skip)]
     traffic: Traffic,
+    #[serde(skip)]
+    times_read: TimesRead,
 }
 
 impl Stats {
@@ -68,6 +75,7 @@ impl Stats {
             failed: counts.failed,
             retried: counts.retried,
             refused: counts.refused,
+            timestamped: counts.times_read.timestamped,
             bytes_sent: counts.sent.bytes,
             elapsed_s: seconds(now.since(started)),
             peak_level: occupancy.peak_level,
@@ -80,6 +88,7 @@ impl Stats {
             peak_rate_out: rounded(outgoing.peak),
             was_full: occupancy.was_full,
             traffic,
+            times_read: counts.times_read,
         }
     }
 
@@ -88,7 +97,7 @@ impl Stats {
             StatsFormat::Json => {
                 serde_json::to_string(self).expect("they are plain numbers") + "\n"
             }
-            StatsFormat::Text => self.summary(subject) + &self.chart(subject),
+            StatsFormat::Text => self.summary(subject) + &self.log_times() + &self.chart(subject),
         }
     }
 
@@ -110,6 +119,27 @@ impl Stats {
              leaky: {bytes_sent} bytes sent in {elapsed}, held {held}\n\
              leaky: peak level {peak_level}{full}, mean wait {mean_wait}, longest wait {max_wait}\n"
         )
+    }
+
+    /// Returns the line that shows how `--replay` read the log, or nothing if it read no timestamp.
+    fn log_times(&self) -> String {
+        let TimesRead { span_ns: Some(span_ns), records, timestamped } = self.times_read else {
+            return String::new();
+        };
+        let [first, last] = <[i64; 2]>::from(span_ns).map(|ns| {
+            let time = Timestamp::from_nanosecond(ns.into()).expect("an i64 is within range");
+            time.to_zoned_datetime(TimeZone::system())
+        });
+        // Small numbers, such as the output of -t, count seconds from the start of a log.
+        let span = if last.year() < 1974 {
+            let [first, last] = [span_ns.0, span_ns.1].map(|ns| ns as f64 / 1e9);
+            format!("{first:.3} to {last:.3} s")
+        } else {
+            let last_format = if first.date() == last.date() { "%T" } else { "%F %T" };
+            format!("{} to {}", first.strftime("%F %T"), last.strftime(last_format))
+        };
+        let [timestamped, records] = [timestamped, records].map(HumanCount);
+        format!("leaky: time: {span}, in {timestamped} of {records} records\n")
     }
 
     /// Draws one row of bars each for the records read, sent and dropped, with their rates.

@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::traffic::{Direction, Traffic};
-use crate::input::Size;
+use crate::input::{Size, TimesRead};
 use crate::pace::{Obstacle, Time, Unit};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,6 +36,8 @@ pub struct Counts {
     pub held_since: Option<Time>,
     /// The reason, other than the rate, why the next record cannot leave.
     pub obstacle: Option<Obstacle>,
+    /// The timestamps that `--replay` has found, including those of records that are read ahead.
+    pub times_read: TimesRead,
     pub input_has_ended: bool,
     /// Whether the reader thread stopped while more input was available to read.
     pub has_unread_input: bool,

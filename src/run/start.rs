@@ -115,7 +115,7 @@ impl Run {
                 Some(settings) => {
                     let (clock, memory) = (bucket.clock().clone(), rules.max_memory / 16);
                     let replay = Replay::new(settings, clock, memory, console.clone());
-                    Box::new(ReplaySource::new(parser, replay, wait_notices()))
+                    Box::new(ReplaySource::new(parser, replay, wait_notices(), tally.clone()))
                 }
             };
             Reader::new(source, filter, inlet, &rules, key_rule, tally.clone(), losses.clone())

@@ -82,3 +82,12 @@ fn a_stamp_format_may_start_with_text_and_follows_the_posix_locale() {
     let stamped = "[09:00:00] Sat Jan  2 09:00:00 2027|01/02/27\t1798880400\n";
     Sandbox::new().script(script).success().stdout(stamped);
 }
+
+#[test]
+fn the_summary_says_which_times_were_read() {
+    let log = "2027-01-02 09:00:00 a\n".repeat(1993) + "  trace\n2027-01-02 10:00:00 b\n";
+    let line = "time: 2027-01-02 09:00:00 to 10:00:00, in 1,994 of 1,995 records\n";
+    leaky("unlimited --replay --dry-run", &*log).stderr(contains(line));
+    let figures = stats(&stderr(&leaky("unlimited --replay --dry-run --stats=json", log)));
+    assert_eq!(figures["timestamped"], 1994);
+}
