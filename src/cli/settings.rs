@@ -77,6 +77,8 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
         Content::JobList
     } else if records.csv {
         Content::Csv
+    } else if args.time.replay.is_some() {
+        Content::Log
     } else if overflow.drops() && rate.unit() == Unit::Bytes && !is_record_stated {
         Content::PresumedLines
     } else {

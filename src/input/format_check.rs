@@ -21,6 +21,9 @@ pub enum Content {
     /// The input is CSV that is copied to stdout. UTF-16 is converted to UTF-8 so that the header
     /// can be found; any other encoding is left unchanged.
     Csv,
+    /// The input is a log for `--replay`. It is decoded like a job list, so that its lines and
+    /// their timestamps can be found.
+    Log,
     /// Each record of the input starts a job.
     JobList,
 }

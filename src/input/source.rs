@@ -275,14 +275,13 @@ impl Input {
                 Some(sys::open_for_reading(path).with_context(|| source.cannot_read())?)
             }
         };
-        let is_job_list = self.content == Content::JobList;
-        let is_decoded =
-            matches!(self.content, Content::Csv | Content::JobList) && self.framing.is_text();
+        let converts_cr = matches!(self.content, Content::JobList | Content::Log);
+        let is_decoded = (converts_cr || self.content == Content::Csv) && self.framing.is_text();
         Ok(OpenSource {
             source,
             file,
             format_check: FormatCheck::new(self.framing, self.content),
-            decoder: is_decoded.then(|| Decoder::new(is_job_list && self.framing.is_lines())),
+            decoder: is_decoded.then(|| Decoder::new(converts_cr && self.framing.is_lines())),
             pipe: PipeSize::default(),
         })
     }

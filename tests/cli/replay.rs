@@ -91,3 +91,9 @@ fn the_summary_says_which_times_were_read() {
     let figures = stats(&stderr(&leaky("unlimited --replay --dry-run --stats=json", log)));
     assert_eq!(figures["timestamped"], 1994);
 }
+
+#[test]
+fn lines_that_end_in_a_lone_cr_are_replayed_one_by_one() {
+    let run = leaky("unlimited --replay --dry-run -t", "0.0 a\r2.5 b\r");
+    run.success().stdout("0.000000\t0.0 a\n2.500000\t2.5 b\n");
+}
