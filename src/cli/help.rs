@@ -48,8 +48,8 @@ Examples:
   one run has the list, --done keeps out a second run.
     leaky 50/s -j16 --adapt --timeout 30s --retries 2 --done ok ids.txt \
       -- curl -fsSL 'https://api.example/{:url}' >> out
-  Tame a log, and keep its errors:
-    app | leaky 5/s -d -b 20 --mark --pass ERROR
+  Tame a log whose entries start with a date. Keep errors and their traces:
+    app | leaky 5/s -d -b 20 --mark --record-start '^\d{4}-' --pass ERROR
   Cap a backup, and change the cap while it runs:
     tar c data | leaky 5MiB/s --name backup > /mnt/data.tar
     leaky ctl backup rate 20MiB/s

@@ -11,9 +11,9 @@ use crate::cli::help::{NOTES, TERMS};
 const MAN_NOTES: &str = r#"More examples:
   Pace xargs:
     leaky 100/min urls.txt | xargs -d '\n' -n1 -P8 curl -gfsSL
-  Add an answer to each row of a CSV export:
-    leaky 28/s -j10 -k --csv --tag='{},' export.csv \
-      -- ./geocode {city} >> enriched.csv
+  Look up a cell of each CSV row, and put the row's id before the answer:
+    leaky 28/s -j10 -k --csv --tag='{id}\t' export.csv \
+      -- ./geocode {city} >> answers.txt
   Ask for a hundred ids at a time:
     leaky 5/s -n 100 ids.txt \
       -- curl -fsSL 'https://api.example/bulk?ids={:url}' >> out
