@@ -161,7 +161,7 @@ impl State {
             if fitting == segment.size() {
                 return self.admit_whole(segment, intake);
             } else if !fitting.is_zero() {
-                self.admit_whole(segment.split_front(fitting).weighed(), intake);
+                self.admit_whole(segment.split_front(fitting).with_memory_recomputed(), intake);
                 continue;
             }
             // The first record does not fit. If a few bytes are left, a later and shorter record

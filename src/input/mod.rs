@@ -41,7 +41,7 @@ pub use self::key::KeyRule;
 pub use self::parser::{InputSettings, Parser};
 pub use self::pattern::{KeyPattern, Matcher};
 pub use self::replay::{Replay, ReplaySettings, TimesRead};
-pub use self::segment::{Details, Gap, LaneId, Member, Record, Role, Segment};
+pub use self::segment::{Attachment, Details, Gap, LaneId, Role, Segment};
 pub use self::size::{Allowance, Size};
 pub use self::source::Source;
 pub use self::timestamps::{TimeFormat, TimestampSettings};

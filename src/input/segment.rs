@@ -1,7 +1,9 @@
-//! The one form in which records travel, from the read to the outlet.
+//! The *segment*: the form in which records travel from the reader, through the bucket, to the
+//! outlet.
 
-use std::iter;
-use std::ops::Range;
+use std::any::Any;
+use std::fmt::Debug;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,103 +12,100 @@ use super::csv::Layout;
 use super::{Allowance, Framing, Key, Size};
 use crate::pace::{Cost, Time};
 
-/// What a segment costs beside its bytes: itself, its links in a queue, and the allocator's headers.
+/// The estimated bytes that a segment uses besides its records: the struct itself, its links in a
+/// queue, and the allocator's headers.
 const OVERHEAD: u64 = 160;
-/// A segment of this length fills nearly all of the buffer that it was read into.
+/// A segment of at least this many bytes fills nearly all of its read buffer, so copying the
+/// segment would free almost no memory.
 const TOO_LONG_TO_COPY: usize = 1 << 20;
-/// A flood evicts all but its last few records, and up to this many are found from the end.
+/// If at most this many records of a segment are over a limit, the cut is found by searching from
+/// the end. That is the usual case when `drop-oldest` evicts all but the newest records.
 const FOUND_FROM_THE_END: u64 = 16;
 
-/// Consecutive records that share all that is known of them. A read of plain lines is one segment,
-/// and handling it as one is what makes the bucket fast.
+/// Consecutive records that have the same key, role and details. A whole read of plain lines is one
+/// segment, and handling it as a unit is what makes the bucket fast.
 ///
-/// The framing tells the records of a segment apart. One that it cannot, such as a stack trace, is a
-/// segment of its own.
+/// The records of a segment are told apart by its framing. A record that contains the delimiter,
+/// such as a stack trace, is therefore always a segment of its own.
 #[derive(Clone, Debug)]
 pub struct Segment {
     bytes: Bytes,
+    /// The number of records in `bytes`.
     records: u64,
+    /// The estimate that [`Self::memory`] returns, in bytes.
     memory: u64,
+    /// Whether `bytes` has been copied out of the read buffer that it shared with other segments.
     has_own_buffer: bool,
     pub framing: Framing,
+    /// When the records arrived, on the bucket's clock. Their wait is measured from this time.
     pub arrived: Time,
     pub key: Key,
-    /// The bucket sets it, and it holds only while the segment is in there.
+    /// The lane of `key`. The bucket sets this, and it is valid only while the segment is in the
+    /// bucket.
     pub lane: LaneId,
     pub role: Role,
+    /// `None` for plain records, which keeps their segments small.
     pub details: Option<Box<Details>>,
 }
 
-/// Where the bucket keeps what it knows of a key.
+/// The index of a lane, which holds the bucket's state for one key.
 pub type LaneId = u32;
 
 /// How the bucket treats a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It takes room and a turn, and may be dropped.
+    /// An ordinary record. It counts against the capacity, waits for a turn, and may be dropped.
     Paced,
-    /// A `--pass` record or a CSV header. It takes no room and no turn and is never dropped, but
-    /// keeps its place among the records of its key.
+    /// A `--pass` record or a CSV header. It does not count against the capacity or the rate, and
+    /// is never dropped. It still keeps its place among the records of its key.
     Exempt,
-    /// A job's record that has come back for another turn. It takes no room and is never dropped.
+    /// A record that the outlet has put back for another turn. It does not count against the
+    /// capacity, and is never dropped.
     Retry,
 }
 
-/// What only some options need to know.
+/// Facts about a record that only some options need.
 #[derive(Clone, Debug, Default)]
 pub struct Details {
-    /// What the record's fields cost each quota.
+    /// The record's cost for each quota, as read from its fields. Empty unless a quota sums a
+    /// field.
     pub costs: Box<[Cost]>,
-    /// Why the record can never be sent.
+    /// If the record can never be sent, the reason, as a phrase for an error message.
     pub fault: Option<Box<str>>,
     /// For a CSV row, the layout of its file.
     pub layout: Option<Arc<Layout>>,
-    /// Whether it is a title or the header of a CSV file.
+    /// Whether the record is a title line or the header row of a CSV file.
     pub is_preamble: bool,
-    /// Whether it must not overtake any record that was read before it. A row would come out under
-    /// another file's header, and a short chunk would shift all that followed it.
+    /// Whether the record has to wait until all earlier records have left, whatever their keys.
+    /// Otherwise a CSV row could come out under the next file's header, or a short chunk could
+    /// misalign the chunks after it.
     pub keeps_its_place: bool,
-    /// The records of its key that were dropped just before it.
+    /// The records with the same key that were dropped just before this segment.
     pub gap: Option<Gap>,
-    /// For a job, the record's place in the input, from 1.
-    pub number: u64,
-    /// For a job, whether the record before it succeeded in an earlier run.
-    pub follows_done: bool,
-    /// For the one record that stands for several in a job, those.
-    pub members: Vec<Member>,
-    /// For a job, whether the `--done` list needs its number to tell it from an equal record.
-    pub is_repeat: bool,
+    /// Data that a later stage has attached to the record. The bucket carries it along unchanged.
+    pub attachment: Option<Arc<dyn Attachment>>,
 }
 
-/// One of the records of a job that has several.
-#[derive(Clone, Debug)]
-pub struct Member {
-    pub range: Range<usize>,
-    pub number: u64,
-    pub is_repeat: bool,
+/// Data that the reader's filter attaches to a record, and that the outlet gets back by
+/// downcasting. The filter may merge several input records into the one that carries the data.
+pub trait Attachment: Any + Debug + Send + Sync {
+    /// Returns the total size of the input records that the carrying record stands for.
+    fn input_size(&self) -> Size;
+
+    /// Returns the number of bytes of memory that the attachment uses.
+    fn memory(&self) -> usize;
 }
 
-/// A record as a command and the `--done` list see it.
-#[derive(Clone, Copy)]
-pub struct Record<'a> {
-    /// Without its ending.
-    pub text: &'a [u8],
-    pub number: u64,
-    pub is_repeat: bool,
-    pub framing: Framing,
-    pub layout: Option<&'a Arc<Layout>>,
-}
-
-/// Records of one key that were dropped in a row.
+/// Consecutive records of one key that were dropped.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gap {
     pub count: u64,
-    /// The key as text. Empty if they had none.
+    /// The text of the dropped records' key, or empty if they had no key.
     pub key: Box<[u8]>,
 }
 
 impl Segment {
-    /// So many `records` with no key, of which nothing more is known.
+    /// Creates a segment of `records` ordinary records, with no key and no details.
     #[inline]
     pub fn new(bytes: Bytes, records: u64, framing: Framing, arrived: Time) -> Self {
         let memory = bytes.len() as u64 + OVERHEAD;
@@ -128,57 +127,45 @@ impl Segment {
     #[inline]
     pub fn set_details(&mut self, details: Box<Details>) {
         self.details = Some(details);
-        self.memory = self.weigh();
+        self.memory = self.estimate_memory();
     }
 
-    /// Makes the first record of a job stand for all its `members`, which are in `bytes`.
-    pub fn into_batch(mut self, bytes: Vec<u8>, members: Vec<Member>) -> Self {
-        self.bytes = bytes.into();
-        self.details_mut().members = members;
-        self.weighed()
+    /// Attaches `attachment`, replacing any earlier one, and adds it to the memory estimate.
+    pub fn attach(&mut self, attachment: impl Attachment) {
+        self.details_mut().attachment = Some(Arc::new(attachment));
+        self.memory = self.estimate_memory();
     }
 
-    /// The records of a job.
-    pub fn members(&self) -> impl DoubleEndedIterator<Item = Record<'_>> + Clone {
-        let members = self.details.as_ref().map_or(&[][..], |details| &details.members);
-        let whole = self.as_record();
-        (0..members.len().max(1)).map(move |index| match members.get(index) {
-            Some(member) => Record {
-                text: self.framing.text(&self.bytes[member.range.clone()]),
-                number: member.number,
-                is_repeat: member.is_repeat,
-                ..whole
-            },
-            None => whole,
-        })
+    /// Returns the attachment, if there is one and it has the type `T`.
+    pub fn attachment<T: Attachment>(&self) -> Option<&T> {
+        let attachment: &dyn Any = self.details.as_ref()?.attachment.as_deref()?;
+        attachment.downcast_ref()
     }
 
-    #[inline]
-    pub fn as_record(&self) -> Record<'_> {
-        Record {
-            text: self.text(),
-            number: self.number(),
-            is_repeat: self.details.as_ref().is_some_and(|details| details.is_repeat),
-            framing: self.framing,
-            layout: self.layout(),
-        }
+    /// Replaces the content of a segment that holds one record. The new `bytes` also count as one
+    /// record, even if they contain delimiters.
+    pub fn replace_record(&mut self, bytes: Bytes) {
+        self.bytes = bytes;
+        self.memory = self.estimate_memory();
     }
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    /// The first record without its ending, as a key or an argument.
+    /// Returns the first record without its ending, as it is used for a key or an argument.
     pub fn text(&self) -> &[u8] {
         self.framing.text(&self.bytes[..self.first().bytes as usize])
     }
 
+    /// Returns each record, including its ending.
     pub fn records(&self) -> impl Iterator<Item = &[u8]> {
-        let mut rest = self.bytes();
-        iter::from_fn(move || {
-            let end = if self.records > 1 { self.framing.end_of_record(rest, 0) } else { None };
-            rest.split_off(..end.unwrap_or(rest.len())).filter(|record| !record.is_empty())
-        })
+        // A single record may contain delimiters, so it is taken as one chunk and is not searched.
+        let framing = match NonZeroUsize::new(self.bytes.len()) {
+            Some(length) if self.records == 1 => Framing::Chunks(length),
+            _ => self.framing,
+        };
+        framing.records(&self.bytes)
     }
 
     #[inline]
@@ -186,30 +173,27 @@ impl Segment {
         Size { records: self.records, bytes: self.bytes.len() as u64 }
     }
 
-    /// What it counts for in the stats.
+    /// Returns the size that the segment counts as in the stats. This differs from [`Self::size`]
+    /// only if several input records were merged into one.
     pub fn counted(&self) -> Size {
-        match &self.details {
-            Some(details) if !details.members.is_empty() => {
-                details.members.iter().map(|member| Size::record(member.range.len())).sum()
-            }
-            _ => self.size(),
-        }
+        let attachment = self.details.as_ref().and_then(|details| details.attachment.as_ref());
+        attachment.map_or(self.size(), |attachment| attachment.input_size())
     }
 
-    /// The size of the first record.
+    /// Returns the size of the first record.
     #[inline]
     pub fn first(&self) -> Size {
         if self.records == 1 { self.size() } else { self.record_at(0) }
     }
 
-    /// An estimate of the memory that dropping it would free. It does not fall as records are
-    /// split off the front, since their buffer lives on.
+    /// Returns an estimate of the bytes of memory that dropping the segment would free. Splitting
+    /// records off the front does not lower the estimate, because their buffer stays allocated.
     #[inline]
     pub fn memory(&self) -> u64 {
         self.memory
     }
 
-    /// Empty unless a quota adds up a field.
+    /// Returns the record's cost for each quota. The slice is empty unless a quota sums a field.
     #[inline]
     pub fn costs(&self) -> &[Cost] {
         self.details.as_ref().map_or(&[], |details| &details.costs)
@@ -221,11 +205,6 @@ impl Segment {
 
     pub fn layout(&self) -> Option<&Arc<Layout>> {
         self.details.as_ref()?.layout.as_ref()
-    }
-
-    /// For a job, its place in the input.
-    pub fn number(&self) -> u64 {
-        self.details.as_ref().map_or(0, |details| details.number)
     }
 
     pub fn is_preamble(&self) -> bool {
@@ -244,13 +223,14 @@ impl Segment {
         self.details.get_or_insert_default()
     }
 
-    /// The delimiter that the last record lacks, as the last of the input may.
+    /// Returns the delimiter if the last record does not end in it, as can happen at the end of a
+    /// file.
     #[inline]
     pub fn missing_ending(&self) -> Option<u8> {
         self.framing.missing_ending(self.bytes.last().copied())
     }
 
-    /// The leading records that `allowance` covers.
+    /// Returns the size of the leading records that `allowance` covers.
     #[inline(always)]
     pub fn allowed(&self, allowance: Allowance) -> Size {
         match self.records {
@@ -260,6 +240,8 @@ impl Segment {
         }
     }
 
+    /// Returns the size of the leading records that are within the limit of `allowance`, plus one
+    /// more record if the allowance permits an overrun.
     fn allowed_of_several(&self, allowance: Allowance) -> Size {
         let whole = self.prefix(allowance.limit);
         let next_may_run_over = allowance.after(whole).longest() == u64::MAX;
@@ -270,14 +252,15 @@ impl Segment {
         }
     }
 
-    /// The leading records that are each longer than `length`.
+    /// Returns the total size of the leading records that are each longer than `length` bytes.
     pub fn leading_longer_than(&self, length: u64) -> Size {
         let sizes = self.records().map(|record| Size::record(record.len()));
         sizes.take_while(|size| size.bytes > length).sum()
     }
 
-    /// Removes the leading records of this size, which are not all of them. The rest keeps
-    /// the buffer alive, and so goes on counting for all of the memory.
+    /// Removes and returns the leading records of the given `size`, which must not be all the
+    /// records. The remainder keeps the buffer alive, so it keeps the whole memory estimate, and
+    /// the returned segment's estimate is 0.
     pub fn split_front(&mut self, size: Size) -> Self {
         let front = Self {
             bytes: self.bytes.split_to(size.bytes as usize),
@@ -292,7 +275,7 @@ impl Segment {
         front
     }
 
-    /// Keeps the leading records of this size, which may be none, and returns the others.
+    /// Keeps the leading records of the given `size`, which may be zero, and returns the remainder.
     #[inline]
     pub fn split_rest(&mut self, size: Size) -> Self {
         let front = match size.is_zero() {
@@ -302,35 +285,38 @@ impl Segment {
         std::mem::replace(self, front)
     }
 
-    /// Gives it a buffer of its own. A short segment that waits must not keep a whole read alive.
+    /// Copies the records into a buffer of their own, so that a short segment that has to wait does
+    /// not keep a whole read buffer alive.
     pub fn unshare(&mut self) {
         if !self.has_own_buffer && self.bytes.len() < TOO_LONG_TO_COPY {
             self.bytes = Bytes::copy_from_slice(&self.bytes);
             self.has_own_buffer = true;
-            self.memory = self.weigh();
+            self.memory = self.estimate_memory();
         }
     }
 
-    /// Lets it count for the memory of what it now holds. A front that was split off counts for none.
-    pub fn weighed(mut self) -> Self {
-        self.memory = self.weigh();
+    /// Returns the segment with its memory estimate based on its present content. This is needed to
+    /// queue a segment from [`Self::split_front`], whose estimate is 0.
+    pub fn with_memory_recomputed(mut self) -> Self {
+        self.memory = self.estimate_memory();
         self
     }
 
     #[inline]
-    fn weigh(&self) -> u64 {
+    fn estimate_memory(&self) -> u64 {
         let own = self.bytes.len() as u64 + OVERHEAD;
         let Some(details) = &self.details else { return own };
-        let lists = size_of_val(&*details.costs) + size_of_val(&*details.members);
-        own + (size_of::<Details>() + lists) as u64
+        let attached = details.attachment.as_ref().map_or(0, |attachment| attachment.memory());
+        own + (size_of::<Details>() + size_of_val(&*details.costs) + attached) as u64
     }
 
+    /// Returns the size of the record that starts at the byte `offset`.
     fn record_at(&self, offset: u64) -> Size {
         let rest = &self.bytes[offset as usize..];
         Size::record(self.framing.end_of_record(rest, 0).unwrap_or(rest.len()))
     }
 
-    /// The leading records that are within `limit`.
+    /// Returns the size of the leading records that fit within `limit`.
     fn prefix(&self, limit: Size) -> Size {
         let surplus = self.size() - limit;
         if surplus == Size::ZERO {
@@ -340,6 +326,7 @@ impl Segment {
         } else if surplus.bytes > 0 || surplus.records > FOUND_FROM_THE_END {
             return self.framing.prefix(&self.bytes, limit);
         }
+        // Only a few records are over the limit, so it is faster to step back over those.
         let mut end = self.bytes.len();
         for _ in 0..surplus.records {
             end = self.framing.finished(&self.bytes[..end - 1]);

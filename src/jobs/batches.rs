@@ -6,9 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::JobSettings;
 use super::command::{ArgumentSpace, Command};
-use crate::input::{Measure, Member, QuotaRule, Segment};
+use super::job::{Job, Member};
+use super::settings::JobSettings;
+use crate::input::{Measure, QuotaRule, Segment};
 use crate::pace::{Cost, Demand, Pacer, Schedule, Time};
 
 /// The minimum time that a batch which is not full stays open. It stays open longer if the rate
@@ -36,7 +37,7 @@ pub struct Batcher {
 /// The batch that is currently collecting records.
 struct OpenBatch {
     /// The batch's first record. The finished job inherits its metadata.
-    first: Segment,
+    first: Job,
     /// The bytes of all records so far, including their endings.
     bytes: Vec<u8>,
     members: Vec<Member>,
@@ -67,22 +68,22 @@ impl Batcher {
         self.open.as_ref().map(|open| open.deadline)
     }
 
-    /// Adds the record in `segment` to the open batch, and appends any batch that closes to `jobs`.
+    /// Adds the single record of `job` to the open batch, and appends any batch that closes to `jobs`.
     /// A record that cannot be an argument is appended as a job of its own, which will fail.
-    pub fn add(&mut self, mut segment: Segment, now: Time, jobs: &mut Vec<Segment>) {
-        let record = segment.as_record();
+    pub fn add(&mut self, mut job: Job, now: Time, jobs: &mut Vec<Segment>) {
+        let (record, segment) = (job.first_record(), job.segment());
         let space = match self.command.space_of(record, &mut self.scratch) {
             Ok(space) => space,
             Err(cause) => {
-                segment.details_mut().fault = Some(cause.into());
-                return jobs.push(segment);
+                job.set_fault(cause);
+                return jobs.push(job.into_segment());
             }
         };
-        if !self.fits(&segment, space) {
+        if !self.fits(segment, space) {
             self.close(now, jobs);
         }
         let open = self.open.get_or_insert_with(|| OpenBatch {
-            first: segment.clone(),
+            first: job.clone(),
             bytes: Vec::new(),
             members: Vec::new(),
             space: ArgumentSpace::default(),
@@ -110,16 +111,17 @@ impl Batcher {
 
     /// Closes the open batch, if there is one, and appends it to `jobs`.
     pub fn close(&mut self, now: Time, jobs: &mut Vec<Segment>) {
-        if let Some(OpenBatch { mut first, bytes, members, costs, .. }) = self.open.take() {
+        if let Some(OpenBatch { first, bytes, members, costs, .. }) = self.open.take() {
             // Charge the estimate only for a batch that could start now. Full batches can arrive
             // faster than the rate and be dropped, and charging those would move the next deadline
             // ever further into the future.
             if self.pacer.is_due(self.schedule, 1, now, now) {
                 self.pacer.charge(&mut self.schedule, 1, now, now);
             }
-            first.arrived = now;
-            first.details_mut().costs = costs.into();
-            jobs.push(first.into_batch(bytes, members));
+            let mut batch = first.into_batch(bytes, members).into_segment();
+            batch.arrived = now;
+            batch.details_mut().costs = costs.into();
+            jobs.push(batch);
         }
     }
 
@@ -139,6 +141,6 @@ impl Batcher {
             && open.space.lists + space.lists <= self.max_space.lists
             && (bytes + size_of_val(&*open.members)) as u64 <= self.max_memory
             && self.quotas.iter().enumerate().all(is_affordable)
-            && open.first.layout().map(Arc::as_ptr) == record.layout().map(Arc::as_ptr)
+            && open.first.segment().layout().map(Arc::as_ptr) == record.layout().map(Arc::as_ptr)
     }
 }

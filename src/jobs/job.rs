@@ -1,58 +1,167 @@
 //! A job: a record, or a batch of records, for which the command has to run.
+//!
+//! A job waits in the bucket as a segment of one record, even if it is a batch. The facts that only
+//! jobs need, such as record numbers, travel with that segment as its attachment.
 
+use std::iter;
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::input::{Key, Record, Segment};
+use crate::input::csv::Layout;
+use crate::input::{Attachment, Framing, Key, Segment, Size};
 use crate::quote::quoted;
 
 /// The number of bytes after which a message cuts a quoted record short.
 const LONGEST_NAME: usize = 80;
 
-pub struct Job(pub Segment);
+/// A segment that has [`Members`] attached.
+#[derive(Clone)]
+pub struct Job(Segment);
+
+/// The input records that a job consists of.
+#[derive(Debug)]
+struct Members {
+    first: Member,
+    /// The records after the first. Empty unless the job is a batch.
+    others: Vec<Member>,
+    /// Whether `--done` skipped the record just before `first`.
+    follows_done: bool,
+}
+
+/// One input record of a job.
+#[derive(Clone, Debug)]
+pub struct Member {
+    /// Where the record, including its ending, lies in the bytes of the job's segment.
+    pub range: Range<usize>,
+    pub number: u64,
+    pub is_repeat: bool,
+}
+
+/// A view of one input record, for filling in the command and for the `--done` list.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    /// The record without its ending.
+    pub text: &'a [u8],
+    /// The record's place in the input, counting from 1. This is the value of `{#}`.
+    pub number: u64,
+    /// Whether the `--done` list needs `number` to tell the record from an equal, earlier record.
+    pub is_repeat: bool,
+    pub framing: Framing,
+    /// For a CSV row, the layout of its file.
+    pub layout: Option<&'a Arc<Layout>>,
+}
+
+impl<'a> Record<'a> {
+    /// Returns a view of the single record in `segment`, which is not a job yet.
+    pub fn new(segment: &'a Segment, number: u64) -> Self {
+        let (framing, layout) = (segment.framing, segment.layout());
+        Self { text: segment.text(), number, is_repeat: false, framing, layout }
+    }
+}
+
+impl Members {
+    /// Returns the members that are attached to `segment`, which the job list must have produced.
+    fn of(segment: &Segment) -> &Self {
+        segment.attachment().expect("the job list has made every record a job")
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Member> + Clone {
+        iter::once(&self.first).chain(&self.others)
+    }
+}
+
+impl Attachment for Members {
+    fn input_size(&self) -> Size {
+        self.iter().map(|member| Size::record(member.range.len())).sum()
+    }
+
+    fn memory(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.others)
+    }
+}
+
+/// Returns the numbers of the records in `segment`, which must hold a job.
+pub fn record_numbers(segment: &Segment) -> impl Iterator<Item = u64> {
+    Members::of(segment).iter().map(|member| member.number)
+}
 
 impl Job {
-    pub fn from_segment(segment: Segment) -> Self {
+    /// Makes a job of the single record in `segment`. `follows_done` says whether `--done` skipped
+    /// the record before it.
+    pub fn new(mut segment: Segment, number: u64, is_repeat: bool, follows_done: bool) -> Self {
+        let first = Member { range: 0..segment.bytes().len(), number, is_repeat };
+        segment.attach(Members { first, others: Vec::new(), follows_done });
         Self(segment)
     }
 
-    pub fn segment(&self) -> &Segment {
-        &self.0
+    /// Turns this job into a batch of `members`, whose records are in `bytes`. The first member
+    /// must be this job's own record.
+    pub fn into_batch(mut self, bytes: Vec<u8>, mut members: Vec<Member>) -> Self {
+        let (first, follows_done) = (members.remove(0), self.follows_done());
+        self.0.replace_record(bytes.into());
+        self.0.attach(Members { first, others: members, follows_done });
+        self
+    }
+
+    /// Recovers a job from a segment that [`Self::into_segment`] returned.
+    pub fn from_segment(segment: Segment) -> Self {
+        Self(segment)
     }
 
     pub fn into_segment(self) -> Segment {
         self.0
     }
 
+    pub fn segment(&self) -> &Segment {
+        &self.0
+    }
+
     pub fn key(&self) -> Key {
         self.0.key
     }
 
-    pub fn records(&self) -> impl DoubleEndedIterator<Item = Record<'_>> + Clone {
-        self.0.members()
+    /// Marks the job as one that can never start, for the reason given in `cause`.
+    pub fn set_fault(&mut self, cause: String) {
+        self.0.details_mut().fault = Some(cause.into());
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> + Clone {
+        Members::of(&self.0).iter().map(|member| self.record(member))
+    }
+
+    pub fn first_record(&self) -> Record<'_> {
+        self.record(&Members::of(&self.0).first)
+    }
+
+    fn record(&self, member: &Member) -> Record<'_> {
+        let (framing, layout) = (self.0.framing, self.0.layout());
+        let text = framing.text(&self.0.bytes()[member.range.clone()]);
+        Record { text, number: member.number, is_repeat: member.is_repeat, framing, layout }
     }
 
     pub fn record_count(&self) -> u64 {
-        self.0.counted().records
+        1 + Members::of(&self.0).others.len() as u64
     }
 
     /// Returns the number of the job's first record, which identifies the job.
     pub fn number(&self) -> u64 {
-        self.0.number()
+        Members::of(&self.0).first.number
     }
 
     /// Returns the range from the number of the job's first record to that of its last.
     pub fn numbers(&self) -> Range<u64> {
-        self.number()..self.records().next_back().map_or(0, |last| last.number) + 1
+        let Members { first, others, .. } = Members::of(&self.0);
+        first.number..others.last().unwrap_or(first).number + 1
     }
 
     /// Returns whether `--done` skipped the record just before this job.
     pub fn follows_done(&self) -> bool {
-        self.0.details.as_ref().is_some_and(|details| details.follows_done)
+        Members::of(&self.0).follows_done
     }
 
     /// Returns a short quote of the job's first record, to name the job in a message.
     pub fn name(&self) -> String {
-        let first = short_quote(self.records().next().map_or(&[], |first| first.text));
+        let first = short_quote(self.first_record().text);
         match self.record_count() - 1 {
             0 => first,
             others => format!("{first} and {others} more"),

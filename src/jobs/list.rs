@@ -1,9 +1,13 @@
-//! The reader's part of running jobs: numbers the records, and leaves out those that need no job.
+//! The job list, which runs on the reader thread and turns records into jobs.
+//!
+//! The list numbers the records, and leaves out those that need no job: blank lines, CSV titles and
+//! headers, and records that `--done` lists. Under `--batch`, it groups the rest into batches.
 
 use std::mem;
 use std::ops::Range;
 
 use super::batches::Batcher;
+use super::job::{Job, Record, record_numbers};
 use super::order::Settled;
 use super::resume::{Listed, Repeats};
 use super::settings::JobSettings;
@@ -13,21 +17,25 @@ use crate::pace::Time;
 use crate::reader::Filter;
 
 pub struct JobList {
+    /// The entries of the `--done` list. They are freed once no more of them can match.
     listed: Listed,
-    /// How many of those have been found.
+    /// The number of records that matched an entry of `listed` and have not been reported yet.
     found: usize,
+    /// This is `Some` if the `--done` list has to tell equal records apart by their numbers.
     repeats: Option<Repeats>,
     batcher: Option<Batcher>,
-    lists_done: bool,
+    has_done_list: bool,
+    /// The number of the latest record, or 0 before the first record.
     last_number: u64,
+    /// Whether `--done` skipped the latest record.
     last_was_done: bool,
-    /// Under `--keep-order`, who has to be told of the records for which no job will run.
+    /// Under `--keep-order`, receives the numbers of the records that will get no job.
     settled: Option<Settled>,
     console: Console,
 }
 
 impl JobList {
-    /// `memory` is what one batch may take, and what finding repeats may.
+    /// One batch may use up to `memory` bytes, and so may the search for repeated records.
     pub fn new(
         settings: &JobSettings,
         listed: Listed,
@@ -41,7 +49,7 @@ impl JobList {
             found: 0,
             repeats: needs_numbers.then(|| Repeats::new(memory)),
             batcher: (settings.batch > 1).then(|| Batcher::new(settings, memory)),
-            lists_done: settings.done.is_some(),
+            has_done_list: settings.done.is_some(),
             last_number: 0,
             last_was_done: false,
             settled,
@@ -49,44 +57,46 @@ impl JobList {
         }
     }
 
-    /// Returns whether `record` is still to be done.
-    fn number(&mut self, record: &mut Segment) -> bool {
+    /// Gives `record` the next number and returns its job, or `None` if `--done` lists the record.
+    fn job_for(&mut self, record: Segment) -> Option<Job> {
         self.last_number += 1;
-        let details = record.details_mut();
-        details.number = self.last_number;
-        details.follows_done = self.last_was_done;
-        self.last_was_done = self.listed.cross_off(record.as_record());
-        if self.last_was_done {
+        let is_done = self.listed.cross_off(Record::new(&record, self.last_number));
+        let follows_done = mem::replace(&mut self.last_was_done, is_done);
+        if is_done {
             self.found += 1;
-        } else if let Some(repeats) = &mut self.repeats {
-            record.details_mut().is_repeat = repeats.is_repeat(record.text());
+            return None;
         }
-        !self.last_was_done
+        let is_repeat = self.repeats.as_mut().is_some_and(|it| it.is_repeat(record.text()));
+        let mut job = Job::new(record, self.last_number, is_repeat, follows_done);
+        if self.has_done_list && job.segment().text().contains(&0) {
+            job.set_fault("it has a NUL byte, which the --done list cannot hold".into());
+        }
+        Some(job)
     }
 
-    fn add_job(&mut self, mut record: Segment, now: Time, jobs: &mut Vec<Segment>) {
-        if self.lists_done && record.text().contains(&0) {
-            let fault = "it has a NUL byte, which the --done list cannot hold";
-            record.details_mut().fault = Some(fault.into());
-        }
+    /// Adds `job` to the open batch, or appends it to `jobs` if it has to run alone.
+    fn add_job(&mut self, job: Job, now: Time, jobs: &mut Vec<Segment>) {
         match &mut self.batcher {
-            Some(batcher) if record.role == Role::Exempt => {
-                // A `--pass` record does not wait, and keeps its place.
+            Some(batcher) if job.segment().role == Role::Exempt => {
+                // A `--pass` record must neither wait for a batch to fill nor overtake earlier
+                // records, so the open batch is closed first.
                 batcher.close(now, jobs);
-                jobs.push(record);
+                jobs.push(job.into_segment());
             }
-            Some(batcher) if record.fault().is_none() => batcher.add(record, now, jobs),
-            _ => jobs.push(record),
+            Some(batcher) if job.segment().fault().is_none() => batcher.add(job, now, jobs),
+            _ => jobs.push(job.into_segment()),
         }
     }
 
+    /// Under `--keep-order`, lets later results stop waiting for the records with these `numbers`.
     fn settle(&self, numbers: Vec<Range<u64>>) {
         if let Some(settled) = self.settled.as_ref().filter(|_| !numbers.is_empty()) {
             settled.skip(numbers);
         }
     }
 
-    /// Says how many jobs were done already. Call this once no more can be found.
+    /// Tells the user how many records `--done` has skipped, and frees the list's entries. This is
+    /// called once no more entries can match.
     fn report_skipped(&mut self) {
         self.listed = Listed::default();
         match mem::take(&mut self.found) {
@@ -98,17 +108,18 @@ impl JobList {
 }
 
 impl Filter for JobList {
-    /// Removes titles, headers, blank lines and finished jobs.
+    /// Replaces the records in `segments` with jobs. Returns the size of the records left out.
     fn filter(&mut self, segments: &mut Vec<Segment>, now: Time, are_last: bool) -> Size {
-        let (mut finished, mut skipped) = (Vec::new(), Size::ZERO);
-        for mut record in mem::take(segments) {
+        let (mut done_numbers, mut skipped) = (Vec::new(), Size::ZERO);
+        for record in mem::take(segments) {
+            let size = record.size();
             if record.is_preamble() || is_blank(&record) {
-                skipped += record.size();
-            } else if !self.number(&mut record) {
-                skipped += record.size();
-                add(&mut finished, record.number());
+                skipped += size;
+            } else if let Some(job) = self.job_for(record) {
+                self.add_job(job, now, segments);
             } else {
-                self.add_job(record, now, segments);
+                skipped += size;
+                add_number(&mut done_numbers, self.last_number);
             }
         }
         if let Some(batcher) = &mut self.batcher
@@ -118,12 +129,12 @@ impl Filter for JobList {
         }
         for job in segments {
             job.unshare();
-            // One that can never be run takes no turn, and fails instead.
+            // A job that can never start makes no request, so it fails without using up a turn.
             if job.fault().is_some() {
                 job.role = Role::Exempt;
             }
         }
-        self.settle(finished);
+        self.settle(done_numbers);
         if are_last || self.found == self.listed.len() {
             self.report_skipped();
         }
@@ -136,20 +147,22 @@ impl Filter for JobList {
 
     fn note_dropped(&mut self, segments: &[Segment]) {
         let mut numbers = Vec::new();
-        for record in segments.iter().flat_map(Segment::members) {
-            add(&mut numbers, record.number);
+        for number in segments.iter().flat_map(record_numbers) {
+            add_number(&mut numbers, number);
         }
         self.settle(numbers);
     }
 }
 
-fn add(ranges: &mut Vec<Range<u64>>, number: u64) {
+/// Appends `number` to `ranges`, extending the last range if `number` directly follows it.
+fn add_number(ranges: &mut Vec<Range<u64>>, number: u64) {
     match ranges.last_mut() {
         Some(last) if last.end == number => last.end += 1,
         _ => ranges.push(number..number + 1),
     }
 }
 
+/// Returns whether `record` is a line of only white space, or a CSV row with only empty fields.
 fn is_blank(record: &Segment) -> bool {
     let text = record.text();
     let is_space = !text.first().is_some_and(u8::is_ascii_graphic)

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::command::Command;
 use super::job::Job;
 use super::list::JobList;
 use super::resume::Listed;
-use super::{Command, JobSettings, LEAST_MEMORY, SHARES};
+use super::settings::{JobSettings, LEAST_MEMORY, SHARES};
 use crate::console::Console;
 use crate::input::{Framing, Segment};
 use crate::quote::{printf_command, quoted_name, shell_command};
@@ -49,8 +50,8 @@ impl ShellLines {
     /// Returns a segment that holds the shell line for the job of `record`. If the job would fail
     /// before starting, returns a message that gives the reason.
     pub fn line_for(&self, record: Segment) -> Result<Segment, String> {
-        let job = Job(record);
-        let filled = self.command.fill(&job.0);
+        let job = Job::from_segment(record);
+        let filled = self.command.fill(&job);
         let arguments =
             filled.map_err(|cause| format!("job would fail ({cause}): {}", job.name()))?.arguments;
         let words = arguments.strip_suffix(&[0]).unwrap_or_default().split(|&byte| byte == 0);
@@ -58,6 +59,6 @@ impl ShellLines {
         if self.stdin {
             line = format!("{} | {line}", printf_command(&job.input()));
         }
-        Ok(Segment::new((line + "\n").into(), 1, Framing::Lines, job.0.arrived))
+        Ok(Segment::new((line + "\n").into(), 1, Framing::Lines, job.segment().arrived))
     }
 }

@@ -1,4 +1,9 @@
-//! The `--done` file, a plain list of the records whose jobs succeeded, and the `--joblog` file.
+//! The `--done` list of the records whose jobs have succeeded, and the `--joblog` file.
+//!
+//! The list has one *entry* for each record. A *plain* entry is the record's text, and makes a
+//! later run skip the first equal record that no other entry has matched. A *numbered* entry is the
+//! text, a tab, `#` and the record's number, and matches only the record with that number. Users
+//! keep these lists, so both formats must stay readable.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -8,15 +13,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use super::job::Job;
+use super::job::{Job, Record};
 use super::settings::JobSettings;
-use crate::input::{Fingerprint, Framing, Record};
+use crate::input::{Fingerprint, Framing};
 use crate::quote::quoted_name;
 use crate::sys::AppendFile;
 
-/// What stands between a record and its number.
+/// The separator between a record's text and its number in a numbered entry.
 const NUMBER_SIGN: &[u8] = b"\t#";
 
+/// The opened `--done` and `--joblog` files, and the entries that the `--done` list already had.
 #[derive(Default)]
 pub struct JobFiles {
     pub(super) done: Option<EntryFile>,
@@ -24,34 +30,44 @@ pub struct JobFiles {
     pub(super) log: Option<EntryFile>,
 }
 
+/// A file to which entries are appended: the `--done` list or the job log.
 pub struct EntryFile {
     file: AppendFile,
-    /// Such as "--done file 'ok.txt'".
+    /// The file's name in messages, such as "--done file 'ok.txt'".
     name: String,
+    /// The byte that ends each entry.
     ending: u8,
+    /// Whether the run holds an exclusive lock on the file, as it does on the `--done` list.
     is_locked: bool,
 }
 
-/// Finds the records that have to be listed with their number, if the command uses `{#}`.
+/// Finds the records that need a numbered entry. This matters only if the command uses `{#}`, which
+/// makes equal records different jobs.
 ///
-/// A plain entry stands for the first equal record that has no entry of its own. So it is right
-/// for a record unless an equal one before it also got a job in this run, which may yet fail.
+/// A plain entry would be wrong for a record if an equal, earlier record also has a job in this
+/// run. That earlier job might fail, and a resume would then skip it in place of the job that
+/// succeeded.
 pub struct Repeats {
+    /// A hash of each distinct record that has been given a job in this run.
     seen: HashSet<u64>,
+    /// The maximum number of hashes in `seen`.
     most: usize,
 }
 
-/// What earlier runs have listed as done.
+/// The entries that earlier runs wrote to the `--done` list.
 #[derive(Default)]
 pub struct Listed {
-    /// In order, once for each time that it is listed. The lowest bit of each is set until it is
-    /// crossed off. Clearing that in the first of equal entries keeps the order.
+    /// The sorted fingerprints of the entries, including duplicates. The lowest bit of a
+    /// fingerprint is 1 until the entry has matched a record, and then 0. The bit is always cleared
+    /// in the first of several equal fingerprints, so the list stays sorted.
     entries: Vec<Fingerprint>,
+    /// Whether any entry may be a numbered one. If not, lookups skip the numbered form.
     has_numbers: bool,
 }
 
 impl JobFiles {
-    /// `open` opens the file of an option for appending. The list may take up to `memory`.
+    /// Opens the files and reads the `--done` list, whose entries may use up to `memory` bytes. The
+    /// callback `open` is given an option's name and path, and opens that file for appending.
     pub fn open(
         settings: &JobSettings,
         records: Framing,
@@ -68,28 +84,35 @@ impl JobFiles {
             }
             let file = AppendFile::new(file, path);
             let done = EntryFile { file, name, ending: ending(records), is_locked: true };
-            files.done = Some(done.ended()?);
+            files.done = Some(done.with_last_entry_ended()?);
         }
         if let Some(path) = &settings.log {
             let file = AppendFile::new(open("--joblog", path)?, path);
             let name = format!("--joblog file {}", quoted_name(path));
-            files.log = Some(EntryFile { file, name, ending: b'\n', is_locked: false }.ended()?);
+            files.log = Some(
+                EntryFile { file, name, ending: b'\n', is_locked: false }
+                    .with_last_entry_ended()?,
+            );
         }
         Ok(files)
     }
 
-    /// What the entries of the `--done` list take.
+    /// Returns the bytes of memory that the entries of the `--done` list use.
     pub fn memory(&self) -> u64 {
         self.listed.memory()
     }
 }
 
 impl EntryFile {
+    /// Appends `entries`. If the file was renamed or removed, they go to the file that now has its
+    /// name.
     pub fn append(&mut self, entries: &[u8]) -> Result<()> {
         let mut append = || {
             if self.file.follow()? {
                 if self.is_locked {
-                    // If a second run has got in meanwhile, the entries are still true.
+                    // The path now names a new file, which another run may have locked first. That
+                    // error is ignored, because the entries that this run appends are correct
+                    // either way.
                     let _ = lock(self.file.file());
                 }
                 self.file.end_last_entry(self.ending)?;
@@ -99,7 +122,8 @@ impl EntryFile {
         append().with_context(|| format!("cannot write to {}", self.name))
     }
 
-    fn ended(self) -> Result<Self> {
+    /// Ends the file's last entry if its ending is missing, as after editing by hand.
+    fn with_last_entry_ended(self) -> Result<Self> {
         let ended = self.file.end_last_entry(self.ending);
         ended.with_context(|| format!("cannot write to {}", self.name))?;
         Ok(self)
@@ -107,7 +131,8 @@ impl EntryFile {
 }
 
 impl Listed {
-    /// Reads a list of such `records`.
+    /// Reads a `--done` list that was written for input with the framing `records`. Fails if the
+    /// entries need more than `memory` bytes.
     pub fn read(file: &File, records: Framing, memory: u64) -> Result<Self> {
         let ending = ending(records);
         let framing = if ending == b'\n' { Framing::Lines } else { Framing::Delimited(ending) };
@@ -117,12 +142,12 @@ impl Listed {
             if entry.len() as u64 > memory {
                 bail!("it has an entry of more than half of --max-memory");
             } else if listed.entries.is_empty() {
-                check_first(&entry, framing)?;
+                check_first_entry(&entry, framing)?;
             } else if listed.memory() >= memory {
                 bail!("its entries need more than half of --max-memory, at 16 bytes each");
             }
             listed.has_numbers |= has_number_sign(&entry);
-            listed.entries.push(unused(framing.text(&entry)));
+            listed.entries.push(unmatched(framing.text(&entry)));
             entry.clear();
         }
         listed.entries.sort_unstable();
@@ -133,14 +158,15 @@ impl Listed {
         self.entries.len()
     }
 
-    /// Returns whether there was an entry left for `record`.
+    /// Looks for an entry for `record` that has not matched another record yet, and marks the entry
+    /// as matched. Returns whether there was such an entry.
     pub fn cross_off(&mut self, record: Record) -> bool {
         (self.has_numbers && self.cross_off_entry(&numbered_entry(record)))
             || (!self.entries.is_empty() && self.cross_off_entry(&plain_entry(record)))
     }
 
     fn cross_off_entry(&mut self, entry: &[u8]) -> bool {
-        let wanted = unused(entry);
+        let wanted = unmatched(entry);
         let at = self.entries.partition_point(|&entry| entry < wanted);
         let is_there = self.entries.get(at) == Some(&wanted);
         if is_there {
@@ -156,11 +182,13 @@ impl Listed {
 
 impl Repeats {
     pub fn new(memory: u64) -> Self {
-        // A table that grows takes up to this much for each.
+        // A hash table briefly needs up to 32 bytes for each element while it grows.
         Self { seen: HashSet::new(), most: (memory / 32) as usize }
     }
 
-    /// A number is never wrong, so with its memory used up it says so of every record.
+    /// Returns whether the record `text` needs a numbered entry. A numbered entry is always
+    /// correct, so this returns true for every record once `seen` is full, and for a record that
+    /// itself looks like a numbered entry.
     pub fn is_repeat(&mut self, text: &[u8]) -> bool {
         self.seen.len() >= self.most
             || !self.seen.insert(Fingerprint::of(text).0[0])
@@ -168,7 +196,7 @@ impl Repeats {
     }
 }
 
-/// What the list gets when `job` has succeeded.
+/// Returns the bytes to append to the `--done` list when `job` has succeeded.
 pub fn entries(job: &Job) -> Vec<u8> {
     let mut entries = Vec::new();
     for record in job.records() {
@@ -182,7 +210,8 @@ pub fn entries(job: &Job) -> Vec<u8> {
     entries
 }
 
-/// A CSV row may hold newlines, which are written as `\n`.
+/// Returns the plain entry for `record`. A newline inside a CSV row is written as `\n`, so that the
+/// entry stays on one line.
 fn plain_entry(record: Record<'_>) -> Cow<'_, [u8]> {
     let text = record.text;
     if record.framing.is_lines() && text.contains(&b'\n') {
@@ -200,12 +229,14 @@ fn has_number_sign(text: &[u8]) -> bool {
     memchr::memchr_iter(b'\t', text).any(|at| text[at..].starts_with(NUMBER_SIGN))
 }
 
-/// Lines for lines. Other records may hold a newline, but no argument holds a NUL.
+/// Returns the byte that ends each entry: a newline if the records are lines, and otherwise NUL.
+/// Other records may contain newlines, but a command's argument can never contain NUL.
 fn ending(records: Framing) -> u8 {
     if records.is_lines() { b'\n' } else { 0 }
 }
 
-fn unused(entry: &[u8]) -> Fingerprint {
+/// Returns the fingerprint that `entry` has in [`Listed`] before it has matched a record.
+fn unmatched(entry: &[u8]) -> Fingerprint {
     let Fingerprint([high, low]) = Fingerprint::of(entry);
     Fingerprint([high, low | 1])
 }
@@ -217,8 +248,9 @@ fn lock(file: &File) -> Result<()> {
     }
 }
 
-/// Read with the wrong delimiter, a whole list would look like one entry.
-fn check_first(entry: &[u8], framing: Framing) -> Result<()> {
+/// Rejects a list whose first entry shows that the list has another delimiter or encoding. Such a
+/// list would be read as one long entry, and every job would run again.
+fn check_first_entry(entry: &[u8], framing: Framing) -> Result<()> {
     let has_ending = entry.last().copied() == framing.delimiter();
     if framing.is_lines() {
         if entry.contains(&0) || entry.starts_with(b"\xff\xfe") {

@@ -114,7 +114,7 @@ impl Runner {
         // and would make a temporary shortage look permanent.
         let running = self.slots.tries();
         let claims = self.slots.claim(&job);
-        let cause = match self.command.fill(job.segment()) {
+        let cause = match self.command.fill(&job) {
             Err(cause) => cause,
             Ok(line) => match self.processes.spawn(&job, number, &line) {
                 Ok(spawned) => {
@@ -127,7 +127,7 @@ impl Runner {
                     self.follow_up.postpone(job, turn.at);
                     return Ok(false);
                 }
-                Err(error) => match self.command.cannot_start(job.segment(), error) {
+                Err(error) => match self.command.cannot_start(&job, error) {
                     Ok(cause) => cause,
                     Err(fatal) => {
                         turn.segments.push(job.into_segment());

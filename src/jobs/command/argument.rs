@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use super::guards;
 use super::local_files::CurlValue;
 use super::template::{Encoding, Marker, Piece};
-use crate::input::Record;
+use crate::jobs::job::Record;
 
 /// The longest value, in bytes, that is copied into an argument. No system accepts an argument this
 /// long, so a longer value fails at once, without being encoded and copied.

@@ -40,7 +40,8 @@ pub use self::program::find_program;
 use self::tag::Tag;
 use self::template::Marker;
 pub use self::template::{FieldSyntax, Syntax};
-use crate::input::{Field, Record, Segment};
+use crate::input::Field;
+use crate::jobs::job::{Job, Record};
 use crate::sys;
 
 /// The bytes that the system counts for each argument in addition to its text: a terminating NUL
@@ -150,18 +151,18 @@ impl Command {
 
     /// Returns the command line for `job`. An error is the reason why this job cannot run; other
     /// jobs are not affected.
-    pub fn fill(&self, job: &Segment) -> Result<CommandLine<'_>, String> {
-        if let Some(fault) = job.fault() {
+    pub fn fill(&self, job: &Job) -> Result<CommandLine<'_>, String> {
+        if let Some(fault) = job.segment().fault() {
             return Err(fault.into());
         }
         let mut arguments = Vec::new();
         for argument in &self.arguments {
             if argument.is_repeated() {
-                for record in job.members() {
+                for record in job.records() {
                     argument.fill(iter::once(record), &mut arguments)?;
                 }
             } else {
-                argument.fill(job.members(), &mut arguments)?;
+                argument.fill(job.records(), &mut arguments)?;
             }
         }
         let program = match &self.program {
@@ -173,8 +174,8 @@ impl Command {
         };
         let mut line = CommandLine { program, arguments, stdout_tag: None, stderr_tag: None };
         if let Some(tag) = &self.tag {
-            line.stdout_tag = Some(tag.fill(job.as_record(), io::stdout().is_terminal())?);
-            line.stderr_tag = Some(tag.fill(job.as_record(), io::stderr().is_terminal())?);
+            line.stdout_tag = Some(tag.fill(job.first_record(), io::stdout().is_terminal())?);
+            line.stderr_tag = Some(tag.fill(job.first_record(), io::stderr().is_terminal())?);
         }
         Ok(line)
     }
@@ -215,9 +216,9 @@ impl Command {
 
     /// Interprets the `error` from starting a job. Returns `Ok` with a message if `record` is the
     /// cause, so that only this job fails. Returns `Err` if no job could start, which ends the run.
-    pub fn cannot_start(&self, record: &Segment, error: io::Error) -> Result<String> {
+    pub fn cannot_start(&self, job: &Job, error: io::Error) -> Result<String> {
         if error.kind() == io::ErrorKind::ArgumentListTooLong {
-            Ok(too_long(record.text()))
+            Ok(too_long(job.segment().text()))
         } else if self.program.is_none() {
             Ok(format!("cannot run it: {error}"))
         } else {

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::checks;
 use super::template::{Marker, Piece, Syntax};
-use crate::input::Record;
+use crate::jobs::job::Record;
 use crate::quote::escaped;
 
 /// The parsed template of `--tag`.

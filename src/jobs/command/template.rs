@@ -10,7 +10,8 @@ use std::sync::Mutex;
 use memchr::{memchr, memmem};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use crate::input::{Columns, Field, FieldReader, NoValue, Record};
+use crate::input::{Columns, Field, FieldReader, NoValue};
+use crate::jobs::job::Record;
 
 /// The bytes that `:url` percent-encodes: all except the unreserved characters of RFC 3986.
 const ENCODED_IN_URL: &AsciiSet =

@@ -33,8 +33,7 @@ impl Bench {
     fn job(&self, number: u64) -> Job {
         let mut segment = Segment::new("record\n".into(), 1, Framing::Lines, self.now);
         segment.key = self.key;
-        segment.details_mut().number = number;
-        Job::from_segment(segment)
+        Job::new(segment, number, false, false)
     }
 
     fn start(&mut self, jobs: impl IntoIterator<Item = u64>) {

@@ -38,6 +38,24 @@ fn equal_records_are_different_jobs_if_the_command_has_their_number() {
     }
 }
 
+/// Each list holds the exact bytes that leaky 0.3.0 wrote for the input beside it, in a run where
+/// the jobs with the numbers in the last column failed.
+#[test]
+fn lists_with_numbered_repeats_from_version_0_3_0_are_honoured() {
+    for (options, input, list, failed) in [
+        ("", "a\nb\na\na\nc\t#1\nb\n", "b\na\t#3\nc\t#1\t#5\nb\t#6\n", "1\n4\n"),
+        ("-0", "x\ny\0x\ny\0x\ny\0", "x\ny\0x\ny\t#3\0", "2\n"),
+        ("--csv", "v\n\"a\nb\"\n\"a\nb\"\n\"a\nb\"\n", "\"a\\nb\"\n\"a\\nb\"\t#3\n", "2\n"),
+    ] {
+        let record = if options == "--csv" { "{v}" } else { "{}" };
+        let arguments = format!("1e3/s {options} --done done -- sh -c 'echo $1' _ {{#}} {record}");
+        let sandbox = Sandbox::new();
+        sandbox.write("done", list).run(&arguments, input).success().stdout(failed);
+        sandbox.run(&arguments, input).success().stdout("");
+        assert!(sandbox.read("done").starts_with(list));
+    }
+}
+
 #[test]
 fn the_output_of_a_job_that_will_run_again_goes_to_stderr() {
     let sandbox = Sandbox::new();
