@@ -95,7 +95,8 @@ pub fn reject_curl_that_never_fails(words: &[OsString], option: &str) -> Result<
     if curl::lacks_fail_option(words) {
         return Err(Exit::Usage.because(format!(
             "without -f, curl exits 0 on an error page, so {option} would count a 404 or a 429 as \
-             a success.\nWrite curl -f, or curl --no-fail if any reply should count as a success"
+             a success.\nWrite curl -f, or curl --no-fail if any reply should count as a success. \
+             Repeat it after each --next"
         )));
     }
     Ok(())

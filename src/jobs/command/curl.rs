@@ -9,7 +9,8 @@ use super::wrappers::{main_program, program_name};
 const SHORT_WITH_VALUE: &[u8] = b"ACDEFHKPQTUXYbcdemortuwxyz";
 
 /// The long names of the short options that leaky looks for.
-const SHORT_NAMES: [(u8, &str); 10] = [
+const SHORT_NAMES: [(u8, &str); 11] = [
+    (b':', "next"),
     (b'D', "dump-header"),
     (b'F', "form"),
     (b'H', "header"),
@@ -30,7 +31,7 @@ const LONG_WITH_VALUE: &str = "config cookie data data-ascii data-binary data-ra
 
 /// Long options without a value, separated by spaces. `head` is listed only so that it is not
 /// taken for an abbreviation of `header`.
-const LONG_FLAGS: &str = "fail fail-with-body head no-fail no-fail-with-body no-show-error \
+const LONG_FLAGS: &str = "fail fail-with-body head next no-fail no-fail-with-body no-show-error \
     no-silent show-error silent verbose";
 
 /// One option on curl's command line. A URL counts as the option `url`.
@@ -57,19 +58,21 @@ fn complete_options(words: &[OsString]) -> Option<Vec<CurlOption<'_>>> {
     options.iter().all(|option| option.name != "config").then_some(options)
 }
 
-/// Returns whether curl is told to exit with an error on an HTTP status of 400 or more, or `None`
-/// if no option decides that. The last such option counts.
-fn fail_setting(options: &[CurlOption]) -> Option<bool> {
-    options.iter().rev().find_map(|option| match option.name {
-        "fail" | "fail-with-body" => Some(true),
-        "no-fail" | "no-fail-with-body" => Some(false),
-        _ => None,
+/// Returns, for each request, whether curl exits with an error on an HTTP status of 400 or more,
+/// or `None` if no option decides that. The last such option counts, and `--next` resets it.
+fn fail_settings(options: &[CurlOption]) -> impl Iterator<Item = Option<bool>> {
+    options.split(|option| option.name == "next").map(|request| {
+        request.iter().rev().find_map(|option| match option.name {
+            "fail" | "fail-with-body" => Some(true),
+            "no-fail" | "no-fail-with-body" => Some(false),
+            _ => None,
+        })
     })
 }
 
-/// Returns whether the command is a curl with neither `-f` nor an explicit `--no-fail`.
+/// Returns whether the command is a curl with a request that has neither `-f` nor `--no-fail`.
 pub fn lacks_fail_option(words: &[OsString]) -> bool {
-    complete_options(words).is_some_and(|options| fail_setting(&options).is_none())
+    complete_options(words).is_some_and(|options| fail_settings(&options).any(|it| it.is_none()))
 }
 
 /// If the command is a curl whose refusals `--adapt` could not see, returns the cause and the fix.
@@ -96,8 +99,8 @@ pub fn why_curl_hides_refusals(words: &[OsString]) -> Option<&'static str> {
             _ => {}
         }
     }
-    if fail_setting(&options) != Some(true) {
-        Some("without -f, curl exits 0 on a 429, and the job would count as done; add -f")
+    if fail_settings(&options).any(|fails| fails != Some(true)) {
+        Some("without -f in each request, curl exits 0 on a 429, and the job is done; add -f")
     } else if is_silent && !shows_errors && !shows_status {
         Some("with -s alone, curl does not say that a failure was a 429; add -S")
     } else if is_redirected {
@@ -193,6 +196,8 @@ mod tests {
             ("curl --fail-early URL", Some("add -f")),
             ("curl -f --no-fail URL", Some("add -f")),
             ("curl -ofile -Hf:K -d -f --data-raw --fail URL", Some("add -f")),
+            ("curl -f URL --next URL", Some("add -f")),
+            ("curl -f URL -: -f URL", None),
             ("curl -- -f", Some("add -f")),
             ("curl -fs URL", Some("add -S")),
             ("curl -fsXPOST -w %{http_code} URL", Some("add -S")),

@@ -74,7 +74,7 @@ impl FileSyntax {
                 let attributes = content.split(|&byte| byte == b';').skip(1);
                 let mut headers =
                     attributes.filter_map(|text| text.trim_ascii().strip_prefix(b"headers="));
-                is_file(&content) || headers.any(is_file)
+                is_file(&content) || headers.any(|text| is_file(text.trim_ascii()))
             }
         }
     }

@@ -139,7 +139,10 @@ fn curl_needs_its_fail_option_when_leaky_acts_on_success() {
         {
             run(wrong).code(2).stderr(contains("curl -f, or curl --no-fail"));
         }
-        for flags in ["-f", "-sSLf", "--fail-with-body", "--no-fail", "-K options"] {
+        run("./curl -f URL --next").code(2).stderr(contains("after each --next"));
+        for flags in
+            ["-f URL --next -f", "-f", "-sSLf", "--fail-with-body", "--no-fail", "-K options"]
+        {
             run(&format!("./curl {flags}")).success();
         }
     }
@@ -167,6 +170,7 @@ fn a_record_does_not_make_curl_read_a_local_file() {
         ("--form text={}", "@note"),
         ("-F {}", "text=@note"),
         ("-F text={}", "hi; headers=@note"),
+        ("-F text={}", "hi;headers= @note"),
     ] {
         run("", arguments, record).code(123).stdout("").stderr(contains("a local file"));
         run("", arguments, "plain").success();
