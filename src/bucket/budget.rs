@@ -32,7 +32,8 @@ pub fn quota_costs(rules: &[QuotaRule], size: Size, mut fields: Costs) -> Costs 
 pub struct Budget {
     /// The amount that the rate still allows.
     rate: Allowance,
-    /// The records and bytes that the tightest quotas on records and on bytes still allow.
+    /// The records and bytes that may still leave under the hard limits: the quotas on records and
+    /// on bytes, and `Grant::max_units`.
     quotas: Size,
     /// The room in each quota at the start of the turn. Only the entries of quotas on fields are
     /// used.
@@ -45,7 +46,7 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(grant: Grant, pacer: &Pacer, rules: &[QuotaRule]) -> Self {
-        let mut quotas = Size::UNLIMITED;
+        let mut quotas = Size::at_most(grant.max_units, pacer.rate().unit());
         for (rule, room) in rules.iter().zip(grant.quotas.0) {
             if let Some(unit) = rule.unit() {
                 quotas = quotas.min(Size::at_most(room.floor(), unit));

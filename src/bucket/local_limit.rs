@@ -6,7 +6,9 @@ use anyhow::Result;
 
 use super::account::Account;
 use super::settings::BucketSettings;
-use crate::pace::{Costs, Demand, Grant, Limit, Obstacle, Pacer, Quota, Reply, Time, Unit, Usage};
+use crate::pace::{
+    Backlog, Costs, Demand, Grant, Limit, Obstacle, Pacer, Quota, Reply, Time, Unit, Usage,
+};
 
 pub struct LocalLimit {
     pacer: Pacer,
@@ -43,7 +45,7 @@ impl Limit for LocalLimit {
         self.account.adapted(&self.pacer).filter(|_| counts_records).unwrap_or(self.pacer)
     }
 
-    fn deadline(&mut self, demand: Demand, _: u64, costs: &Costs, now: Time) -> Result<Time> {
+    fn deadline(&mut self, demand: Demand, _: Backlog, costs: &Costs, now: Time) -> Result<Time> {
         let by_rate = self.account.deadline(&self.pacer, demand, now);
         Ok(self.quota_deadline(costs).map_or(by_rate, |(by_quotas, _)| by_quotas.max(by_rate)))
     }
@@ -60,7 +62,7 @@ impl Limit for LocalLimit {
         for (room, (quota, usage)) in quotas.0.iter_mut().zip(&self.quotas) {
             *room = quota.room(usage, now);
         }
-        Grant { units: self.account.units(&self.pacer, since, now), quotas }
+        Grant { units: self.account.units(&self.pacer, since, now), max_units: u64::MAX, quotas }
     }
 
     fn charge(&mut self, units: u64, costs: &Costs, since: Time, now: Time) {

@@ -13,7 +13,7 @@ use anyhow::Result;
 use super::budget::{Budget, quota_costs};
 use super::state::{Message, State};
 use crate::input::{Allowance, LaneId, Role, Segment, Size};
-use crate::pace::{Costs, Demand, Obstacle, Time};
+use crate::pace::{Backlog, Costs, Demand, Obstacle, Time};
 
 /// How long a record may lie unread in the output pipe before the consumer counts as slow.
 pub const CONSUMER_GRACE: Duration = Duration::from_millis(10);
@@ -400,7 +400,13 @@ impl State {
             Portion::About(most) => waiting.min(most.get(unit)).max(first),
         };
         let costs = quota_costs(quotas, segment.first(), Costs::of(segment.costs()));
-        match limit.deadline(Demand { first, total, since }, waiting, &costs, now) {
+        let record_at = |offset| {
+            let before = segment.allowed(Allowance::exactly(Size::at_most(offset, unit)));
+            let through = Allowance::allowing_overrun(Size::at_most(offset + 1, unit));
+            before.get(unit)..segment.allowed(through).get(unit)
+        };
+        let backlog = Backlog { units: waiting, record_at: &record_at };
+        match limit.deadline(Demand { first, total, since }, backlog, &costs, now) {
             Err(error) => OverallAnswer::Failed(error),
             Ok(until) if until > now => {
                 OverallAnswer::Later { until, obstacle: limit.obstacle(&costs, now) }

@@ -24,12 +24,13 @@ use super::leases::{HeldLease, Leases};
 use super::ledger::{Ledger, RECOVERY, Request};
 use super::request::{Answer, Ask, LeaseReport, RunId, RunRequest};
 use super::run_list::LISTED_FOR;
-use super::sizing::RecordHistory;
+use super::sizing::{LeaseLimits, LeaseSize, RecordHistory};
 use super::state::{ClientState, Want};
 use super::store::RoundTrip;
 use super::view::LedgerView;
 use crate::pace::{
-    Cost, Costs, Demand, Grant, Limit, MAX_AMOUNT, Obstacle, Pacer, Quota, Rate, Reply, Time,
+    Backlog, Cost, Costs, Demand, Grant, Limit, MAX_AMOUNT, Obstacle, Pacer, Quota, Rate, Reply,
+    Time,
 };
 
 /// A run with several records waiting asks for this much time beyond those records. Under a rate
@@ -231,7 +232,8 @@ impl LeaseClient {
                     // later records was too high. One costly record must not shrink every lease.
                     self.history.forget_costs();
                 }
-                self.leases.add(lease, ask.first);
+                self.history.decay_size();
+                self.leases.add(lease);
                 self.state.leave_queue();
             }
             // The run asks again early if necessary, so that it keeps its place in the run list.
@@ -240,14 +242,11 @@ impl LeaseClient {
         }
     }
 
-    /// Handles a round trip that failed, and so may or may not have applied `request`.
+    /// Handles a round trip that failed, and so may or may not have applied its request.
     ///
-    /// The refunds in `request` are not sent again. A lost refund only costs some waiting, but a
+    /// The refunds in that request are not sent again. A lost refund only costs some waiting, but a
     /// refund that is applied twice would let the runs exceed their limit.
-    pub(super) fn record_failure(&mut self, request: Option<&Request>, now: Time) {
-        if let Some(Request::Run(request)) = request {
-            self.leases.report.overdraft += request.report.overdraft;
-        }
+    pub(super) fn record_failure(&mut self, now: Time) {
         // The store may come back without the quota usage of other runs. Give those runs time to
         // restore their usage before asking for more.
         if !self.settings.quotas.is_empty() {
@@ -267,11 +266,10 @@ impl LeaseClient {
 
     /// Estimates when the rate and any `ctl pause` next allow this run a turn, ignoring quotas.
     pub(super) fn free_at(&self) -> Time {
-        let overdraft = self.leases.report.overdraft;
         self.clock().to_local_time(match (self.ledger().orders.pause, self.leases.held.front()) {
             (Some(until), _) => until,
             (None, Some(held)) => held.lease.unused_from(),
-            (None, None) => self.ledger().free_at(self.pacer().rate()) + overdraft,
+            (None, None) => self.ledger().free_at(self.pacer().rate()),
         })
     }
 
@@ -307,16 +305,20 @@ impl LeaseClient {
     /// Returns when to send the next request for a lease, or `None` if no further lease is needed.
     fn next_ask(&self) -> Option<Time> {
         let (want, round_trip) = (self.state.want()?, self.clock().round_trip());
+        if matches!(want.next_lease, LeaseSize::Unknown) {
+            return None;
+        }
         // `arrival` is when the request should reach the store, half a round trip after it is sent.
         let mut arrival = self.held_back_until().max(self.queued_until());
-        if let Some(HeldLease { lease, is_single, .. }) = self.leases.held.back() {
+        if let Some(HeldLease { lease, granted_units, .. }) = self.leases.held.back() {
             let has_enough = self.leases.held.len() > 1 || want.waiting <= lease.units;
             // After a lease for a single record, it is better to ask once that record has left: the
             // run then knows the next record's costs, and can still refund a turn that it misses.
-            // Only a run that is far from the store and has uniform records asks earlier.
+            // Only a run that is far from the store and has uniform costs asks earlier.
+            let is_single = *granted_units == want.first;
             let can_ask_later =
-                self.history.records_vary || round_trip < lease.end.since(lease.start);
-            if has_enough || (*is_single && can_ask_later) || self.is_paused_by_refusal() {
+                self.history.costs_vary || round_trip < lease.end.since(lease.start);
+            if has_enough || (is_single && can_ask_later) || self.is_paused_by_refusal() {
                 return None;
             }
             arrival = arrival.max(self.clock().to_local_time(lease.start));
@@ -326,20 +328,63 @@ impl LeaseClient {
 
     /// Describes the lease to ask for, given the records in `want` and the leases already held.
     fn ask(&self, want: &Want, now: Time) -> Ask {
-        let held: u64 = self.leases.held.iter().map(|held| held.lease.units).sum();
-        let expects_more = want.waiting > want.first;
-        let extra = if expects_more { self.pacer().rate().amount_in(EXTRA_LEASE_TIME) } else { 0 };
-        let wanted = want.waiting.saturating_add(extra).saturating_sub(held);
-        let max_units = wanted.min(self.leases.max_lease_units.unwrap_or(0));
+        let mut grace = self.leases.grace();
+        let (first, max_units) = match want.next_lease {
+            LeaseSize::WholeRecords { min_units, max_units, before_last } => {
+                // The ledger takes `min_units` for one record that leaves when the lease starts.
+                // The lease must stay valid until the last record of the group is due.
+                grace += self.pacer().rate().time_for(before_last);
+                (min_units, max_units)
+            }
+            LeaseSize::Any | LeaseSize::Unknown => (want.first, self.uncovered_units(want)),
+        };
         Ask {
-            first: want.first,
+            first,
             // During an `--adapt` pause, the run needs a lease for just one probe.
             max_units: if self.is_paused_by_refusal() { 0 } else { max_units },
             needs: self.history.needs(&self.settings.quotas, &want.costs),
             waiting_since: self.state.waiting_since(),
             round_trip: self.clock().round_trip(),
-            grace: self.leases.grace,
+            grace,
             timeout: self.settings.gives_up_at.map(|time| time.since(now)),
+        }
+    }
+
+    /// Returns how many more units the run could use than its current leases cover.
+    fn uncovered_units(&self, want: &Want) -> u64 {
+        let held: u64 = self.leases.units_left().sum();
+        let expects_more = want.waiting > want.first;
+        let extra = if expects_more { self.pacer().rate().amount_in(EXTRA_LEASE_TIME) } else { 0 };
+        let uncovered = want.waiting.saturating_add(extra).saturating_sub(held);
+        uncovered.min(self.leases.max_lease_units.unwrap_or(0))
+    }
+
+    /// Chooses the size of the run's next lease, given the records in `backlog`.
+    fn next_lease_size(&mut self, backlog: Backlog, now: Time) -> LeaseSize {
+        if self.history.has_unit_records() {
+            return LeaseSize::Any;
+        }
+        let (pacer, round_trip) = (self.pacer(), self.clock().round_trip());
+        let runs = &self.ledger().runs;
+        let length = runs.lease_length(self.run, round_trip);
+        let (run_count, longest_round_trip) =
+            runs.count_and_longest_round_trip(self.run, round_trip);
+        let saved_burst = if pacer.burst() > 1 { self.available(now).units } else { 0 };
+        let limits = LeaseLimits {
+            offered: pacer.rate().amount_in(length).max(saved_burst),
+            wanted: self.leases.max_lease_units.unwrap_or(0),
+            per_round_trip: pacer.rate().amount_in(longest_round_trip / run_count),
+            may_group_records: self.settings.quotas.is_empty() && pacer.burst() == 1,
+        };
+        match self.history.next_lease_size(backlog, self.leases.units_left(), limits) {
+            // The request would carry the quota costs of the record that is first in line now. Those
+            // might not pay for a longer record, so wait until that record is first in line.
+            LeaseSize::WholeRecords { min_units, .. }
+                if min_units > self.history.last_size() && !self.settings.quotas.is_empty() =>
+            {
+                LeaseSize::Unknown
+            }
+            size => size,
         }
     }
 
@@ -387,7 +432,13 @@ impl Limit for LeaseClient {
         }
     }
 
-    fn deadline(&mut self, demand: Demand, waiting: u64, costs: &Costs, now: Time) -> Result<Time> {
+    fn deadline(
+        &mut self,
+        demand: Demand,
+        backlog: Backlog,
+        costs: &Costs,
+        now: Time,
+    ) -> Result<Time> {
         let (first, since, clock) = (demand.first.max(1), demand.since, self.clock());
         self.history.note(first, costs);
         // The quota in a killed run's leases is never refunded, so a run with a quota starts with a
@@ -399,7 +450,8 @@ impl Limit for LeaseClient {
         let due = self.leases.deadline((first, demand.total), costs, store_since, store_now);
         let due = clock.to_local_time(due).max(self.held_back_until());
         self.leases.is_in_turn = due <= now;
-        self.state.set_want(Want { first, costs: *costs, waiting: waiting.max(first), since });
+        let (waiting, next_lease) = (backlog.units.max(first), self.next_lease_size(backlog, now));
+        self.state.set_want(Want { first, costs: *costs, waiting, since, next_lease });
         Ok(due)
     }
 
@@ -450,7 +502,7 @@ impl Limit for LeaseClient {
             let unleased = self.ledger().quota_room(quota, self.clock().to_store_time(now));
             quotas.0[index] = unleased + held;
         }
-        Grant { units, quotas }
+        Grant { units, max_units: u64::MAX, quotas }
     }
 
     fn charge(&mut self, units: u64, costs: &Costs, since: Time, now: Time) {

@@ -1,4 +1,8 @@
 //! The leases that a run holds: pacing records within them, and refunding what is not used.
+//!
+//! Two rules keep the combined output of all runs even. A record may leave only if the lease has
+//! room for the whole record. And a run that is late may use the schedule only up to a small
+//! *tolerance* past the end of its lease, because that time belongs to the next run.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -8,10 +12,14 @@ use super::request::{Lease, LeaseReport, Refund};
 use super::run_list::SHORTEST_LEASE;
 use crate::pace::{Cost, Costs, Demand, Grant, Pacer, Schedule};
 
-/// How long a lease normally stays valid after its last record is due.
-const GRACE: Duration = Duration::from_millis(20);
-/// The limit to which the grace period grows for a run that keeps missing its leases.
-const MAX_GRACE: Duration = Duration::from_secs(2);
+/// The bounds on the tolerance for lateness, which is normally half the time of one record.
+const MIN_TOLERANCE: Duration = Duration::from_millis(1);
+const MAX_TOLERANCE: Duration = Duration::from_millis(20);
+/// The limit to which the tolerance grows for a run that keeps missing its leases.
+const MAX_OVERLOAD_TOLERANCE: Duration = Duration::from_secs(2);
+/// A lease that takes no longer than this at its rate is too small to crowd another run, and may be
+/// used until it expires. Such leases are typical when the rate is far above the input's.
+const NEGLIGIBLE_LEASE: Duration = Duration::from_micros(250);
 
 pub struct Leases {
     /// The current lease, followed by the next lease if that has already been granted.
@@ -28,7 +36,8 @@ pub struct Leases {
     /// The lease that was most recently used up. If another record is ready before that lease would
     /// have expired, the lease was too small.
     used_up: Option<HeldLease>,
-    pub grace: Duration,
+    /// The number of leases that the run has missed by waking up late, since its last punctual turn.
+    missed_leases: u32,
     /// The refunds and counts that will be sent to the store with the next request.
     pub report: LeaseReport,
 }
@@ -37,9 +46,7 @@ pub struct HeldLease {
     pub lease: Lease,
     pacer: Pacer,
     /// The value of `lease.units` when the lease was granted.
-    granted_units: u64,
-    /// Whether the lease was granted for exactly one record.
-    pub is_single: bool,
+    pub granted_units: u64,
     /// Whether the lease must not be used any more, for example because of a new order.
     pub is_cancelled: bool,
 }
@@ -64,17 +71,15 @@ impl Leases {
             peak: StoreTime::LONG_AGO,
             max_lease_units: None,
             used_up: None,
-            grace: GRACE,
+            missed_leases: 0,
             report: LeaseReport::default(),
         }
     }
 
-    /// Adds a newly granted `lease`, which was requested for a first record of `first` units.
-    pub fn add(&mut self, lease: Lease, first: u64) {
+    pub fn add(&mut self, lease: Lease) {
         self.held.push_back(HeldLease {
             pacer: Pacer::new(lease.rate, lease.burst),
             granted_units: lease.units,
-            is_single: lease.units == first,
             is_cancelled: false,
             lease,
         });
@@ -92,8 +97,18 @@ impl Leases {
     ) -> StoreTime {
         self.is_in_turn = false;
         self.release_expired(since, now);
-        while self.held.front().is_some_and(|held| !held.pays_for(costs)) {
-            self.release(0);
+        while let Some(held) = self.held.front() {
+            if !held.pays_for(costs) {
+                self.release(0);
+            } else if first > self.unbroken_stretch().0 {
+                // The record is too long. If two leases adjoin, the later one is refunded first, so
+                // that the ledger can take back both.
+                self.used_up = self.release(usize::from(self.next_lease_adjoins()));
+            } else if first > self.units_in_time(self.tolerance(first), now) {
+                self.release_missed(0, since);
+            } else {
+                break;
+            }
         }
         if let Some(held) = self.used_up.take_if(|held| now <= held.lease.expires_at) {
             let doubled = held.granted_units.saturating_mul(2);
@@ -107,10 +122,11 @@ impl Leases {
 
     /// Returns how much may leave in the turn that is due, whose first record has `first` units.
     pub fn grant(&self, first: u64, since: StoreTime, now: StoreTime) -> Grant {
-        let mut grant = Grant { units: 0, quotas: Costs::default() };
+        let mut grant = Grant { units: 0, max_units: 0, quotas: Costs::default() };
         if let Some(held) = self.held.front().filter(|_| self.is_in_turn) {
             let allowed = held.pacer.allowance(held.schedule(self.peak), since.0, now.0);
             grant.units = allowed.min(held.lease.units.max(first));
+            grant.max_units = self.units_in_time(self.tolerance(first), now);
             for (room, &(_, left)) in grant.quotas.0.iter_mut().zip(&held.lease.costs) {
                 *room = left;
             }
@@ -122,7 +138,9 @@ impl Leases {
     /// is released.
     pub fn charge(&mut self, mut units: u64, costs: &Costs, since: StoreTime, now: StoreTime) {
         self.is_in_turn = false;
-        self.grace = GRACE;
+        if self.missed_leases > 0 && units <= self.units_in_time(self.usual_tolerance(units), now) {
+            self.missed_leases = 0;
+        }
         let Some(held) = self.held.front_mut() else { return };
         let (pacer, mut schedule) = (held.pacer, held.schedule(self.peak));
         pacer.charge(&mut schedule, units, since.0, now.0);
@@ -132,7 +150,7 @@ impl Leases {
         }
         // The ledger has already counted the first turn of each lease.
         self.report.extra_turns += i64::from(held.lease.units < held.granted_units);
-        // A record that runs past the end of the current lease takes the rest from the next lease.
+        // If the next lease adjoins the current one, the last record may take units from both.
         while let Some(held) = self.held.front_mut().filter(|_| units > 0) {
             let paid = units.min(held.lease.units);
             held.lease.units -= paid;
@@ -141,7 +159,64 @@ impl Leases {
                 self.used_up = self.release(0);
             }
         }
-        self.report.overdraft += pacer.rate().time_for(units);
+    }
+
+    /// Returns the number of unused units in each held lease, starting with the current lease.
+    pub fn units_left(&self) -> impl Iterator<Item = u64> {
+        self.held.iter().map(|held| held.lease.units)
+    }
+
+    /// Returns how long a new lease should stay valid after its last record is due. That period has
+    /// to cover the largest tolerance that the run may apply.
+    pub fn grace(&self) -> Duration {
+        MAX_TOLERANCE.max(self.overload_tolerance())
+    }
+
+    /// Returns how late a record of `units` may finish after the end of the run's leases.
+    fn tolerance(&self, units: u64) -> Duration {
+        self.usual_tolerance(units).max(self.overload_tolerance())
+    }
+
+    /// Returns half the time that `units` take at the current lease's rate, within fixed bounds.
+    fn usual_tolerance(&self, units: u64) -> Duration {
+        let time = self.held.front().map_or(Duration::ZERO, |held| held.lease.rate.time_for(units));
+        (time / 2).clamp(MIN_TOLERANCE, MAX_TOLERANCE)
+    }
+
+    /// Returns the tolerance for a run that keeps missing its leases, which on an overloaded machine
+    /// might otherwise never get a turn. It starts at the second miss and doubles with each miss.
+    fn overload_tolerance(&self) -> Duration {
+        let Some(doublings) = self.missed_leases.checked_sub(2) else { return Duration::ZERO };
+        MAX_TOLERANCE.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_OVERLOAD_TOLERANCE)
+    }
+
+    /// Returns whether the run holds a second lease that starts exactly where the current one ends.
+    fn next_lease_adjoins(&self) -> bool {
+        let (Some(current), Some(next)) = (self.held.front(), self.held.get(1)) else {
+            return false;
+        };
+        !next.is_cancelled && next.lease.unused_from() == current.lease.end
+    }
+
+    /// Returns the unused units and the end of the current lease, including the next lease if the
+    /// two adjoin. The run must hold at least one lease.
+    fn unbroken_stretch(&self) -> (u64, StoreTime) {
+        let last = usize::from(self.next_lease_adjoins());
+        (self.units_left().take(last + 1).sum(), self.held[last].lease.end)
+    }
+
+    /// Returns how many leased units can leave at `now` and still be paid for by the end of the
+    /// run's unbroken stretch of the schedule plus `tolerance`.
+    fn units_in_time(&self, tolerance: Duration, now: StoreTime) -> u64 {
+        let Some(HeldLease { lease, granted_units, .. }) = self.held.front() else { return 0 };
+        let (units, end) = self.unbroken_stretch();
+        if lease.rate.time_for(*granted_units) <= NEGLIGIBLE_LEASE {
+            return units;
+        }
+        // A burst, or a write that groups several units, leaves when its last unit is due. The
+        // earlier units of such a write are behind their own times on the schedule by design.
+        let grouped = lease.rate.time_for((lease.burst - 1) + (lease.rate.quantum() - 1));
+        units.min(lease.rate.amount_in((end + grouped + tolerance).since(now)))
     }
 
     /// Marks every held lease as cancelled. The next call of `release_expired` refunds them.
@@ -172,7 +247,7 @@ impl Leases {
         let Some(HeldLease { lease, granted_units, .. }) = self.release(index) else { return };
         if ready_since <= lease.start && lease.units == granted_units {
             // A record was ready all along, so the run woke up too late to send it.
-            self.grace = (2 * self.grace).min(MAX_GRACE);
+            self.missed_leases = self.missed_leases.saturating_add(1);
         } else if lease.units >= granted_units.div_ceil(2) {
             // At least half of the lease went unused, so ask for half as much. A lease below
             // `SHORTEST_LEASE` would save little time, and is worthwhile only to spare a quota.

@@ -34,7 +34,8 @@ pub struct RunRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LeaseReport {
     pub refunds: Vec<Refund>,
-    /// The time by which a record ran past the end of the run's last lease.
+    /// The time by which a record ran past the end of the run's last lease. Runs now keep every
+    /// record within a lease and send zero, but journals written by 0.3.0 contain other values.
     pub overdraft: Duration,
     /// The number of turns taken minus the number of leases granted. The ledger counts each lease
     /// as one turn, and this value corrects that count for `ctl status`.

@@ -88,13 +88,19 @@ impl RunList {
     /// Every run gets the same length, so near and far runs have equal shares. One lease for each
     /// run takes long enough for the farthest run to get its next lease in time.
     pub fn lease_length(&self, id: RunId, round_trip: Duration) -> Duration {
+        let (count, longest) = self.count_and_longest_round_trip(id, round_trip);
+        ((2 * longest + ROUND_MARGIN) / count).clamp(SHORTEST_LEASE, HORIZON)
+    }
+
+    /// Returns the number of runs and the longest round trip among them. The run `id`, with the
+    /// given `round_trip`, is included whether or not it is listed.
+    pub fn count_and_longest_round_trip(&self, id: RunId, round_trip: Duration) -> (u32, Duration) {
         let (mut count, mut longest_us) = (1, whole_microseconds(round_trip));
         for other in self.0.iter().filter(|run| run.id != id) {
             count += 1;
             longest_us = longest_us.max(other.round_trip_us);
         }
-        let round = 2 * Duration::from_micros(longest_us.into()) + ROUND_MARGIN;
-        (round / count).clamp(SHORTEST_LEASE, HORIZON)
+        (count, Duration::from_micros(longest_us.into()))
     }
 
     /// Returns how far ahead `run` may book: `HORIZON - (its wait start - the earliest wait start)`.

@@ -18,7 +18,7 @@ use super::status::{describe_duration, spell_quota};
 use super::store::Store;
 use super::view::POLL_INTERVAL;
 use crate::console::Console;
-use crate::pace::{Costs, Demand, Limit, Obstacle, Time};
+use crate::pace::{Backlog, Costs, Demand, Limit, Obstacle, Time};
 use crate::sys;
 
 /// A run that needs the store fails once an outage has lasted this long.
@@ -81,7 +81,8 @@ impl Session {
         let mut has_asked = false;
         loop {
             let (mut state, now) = (shared.lock(), sys::now());
-            let due = state.client.deadline(Demand::single(1, since), 1, costs, now)?;
+            let due =
+                state.client.deadline(Demand::single(1, since), Backlog::ONE_UNIT, costs, now)?;
             let (client, trip_at) = (&state.client, self.next_round_trip(&state.client));
             let is_overdue = client.settings.gives_up_at.is_some_and(|time| now > time);
             if due <= now {
@@ -171,7 +172,7 @@ impl Session {
         let client = &mut state.client;
         let old_orders = client.ledger().orders;
         if let Err(error) = trip.and_then(|trip| client.receive(request.as_ref(), trip)) {
-            client.record_failure(request.as_ref(), sys::now());
+            client.record_failure(sys::now());
             let needs_store = client.needs_store();
             drop(state);
             return self.note_failure(error, needs_store).map(|()| true);

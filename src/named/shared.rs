@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::client::LeaseClient;
-use crate::pace::{Costs, Demand, Grant, Limit, Obstacle, Pacer, Reply, Time};
+use crate::pace::{Backlog, Costs, Demand, Grant, Limit, Obstacle, Pacer, Reply, Time};
 
 /// A run that is ending waits this long, plus two round trips, for its last refunds to reach the
 /// store.
@@ -76,10 +76,16 @@ impl Limit for NamedLimit {
         self.0.lock().client.pacer()
     }
 
-    fn deadline(&mut self, demand: Demand, waiting: u64, costs: &Costs, now: Time) -> Result<Time> {
+    fn deadline(
+        &mut self,
+        demand: Demand,
+        backlog: Backlog,
+        costs: &Costs,
+        now: Time,
+    ) -> Result<Time> {
         self.update(|state| match state.failure.take() {
             Some(error) => Err(error),
-            None => state.client.deadline(demand, waiting, costs, now),
+            None => state.client.deadline(demand, backlog, costs, now),
         })
     }
 

@@ -8,6 +8,7 @@
 //! ```
 
 use super::clock::StoreTime;
+use super::sizing::LeaseSize;
 use crate::pace::{Costs, Time};
 
 pub enum ClientState {
@@ -40,6 +41,8 @@ pub struct Want {
     pub waiting: u64,
     /// The time from which records have been ready to leave without a break.
     pub since: Time,
+    /// The size to request for the run's next lease.
+    pub next_lease: LeaseSize,
 }
 
 impl ClientState {
@@ -97,6 +100,13 @@ impl ClientState {
 
     /// Records that the ledger has granted a lease, so that the run is no longer queued.
     pub fn leave_queue(&mut self) {
+        // The new lease covers the records that were measured for it. The size of the following
+        // lease is unknown until the writer shows its records again.
+        if let Some(Want { next_lease: size @ LeaseSize::WholeRecords { .. }, .. }) =
+            self.want_mut()
+        {
+            *size = LeaseSize::Unknown;
+        }
         *self = self.want().copied().map_or(Self::Idle, Self::Wanting);
     }
 }

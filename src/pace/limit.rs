@@ -1,17 +1,37 @@
 //! The interface between the bucket and the overall limit: the rate and quotas that apply to all
 //! records together, whatever their keys.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::{Costs, Demand, Pacer, Reply, Time};
 
+/// The records that are waiting in the bucket, measured in the rate's unit.
+#[derive(Clone, Copy)]
+pub struct Backlog<'a> {
+    /// The total size of the waiting records.
+    pub units: u64,
+    /// Returns the start and end of the record that contains the given offset, where the next record
+    /// to leave starts at offset 0. The bucket knows only its first few records. For an offset
+    /// beyond those, the result is an empty range at the end of the last known record.
+    pub record_at: &'a dyn Fn(u64) -> Range<u64>,
+}
+
+impl Backlog<'_> {
+    /// A backlog of one record whose size is one unit.
+    pub const ONE_UNIT: Self = Self { units: 1, record_at: &|offset| offset.min(1)..1 };
+}
+
 /// The most that the overall limit allows to leave in one turn.
 #[derive(Clone, Copy, Debug)]
 pub struct Grant {
     /// The number of records or bytes that the rate allows, in the rate's unit.
     pub units: u64,
+    /// A hard limit on the turn, in the rate's unit. Under a byte rate, the last record of a turn
+    /// may run past `units`, but never past this limit.
+    pub max_units: u64,
     /// The amount that each quota still allows.
     pub quotas: Costs,
 }
@@ -54,8 +74,14 @@ pub trait Limit: Send {
     /// record is due, and `Time::NEVER` means that the writer must wait until it is woken.
     ///
     /// `costs` is what the record uses of each quota. `demand.total` is the amount that one turn
-    /// could carry, and `waiting` is the amount in the whole bucket, both in the rate's unit.
-    fn deadline(&mut self, demand: Demand, waiting: u64, costs: &Costs, now: Time) -> Result<Time>;
+    /// could carry, in the rate's unit.
+    fn deadline(
+        &mut self,
+        demand: Demand,
+        backlog: Backlog,
+        costs: &Costs,
+        now: Time,
+    ) -> Result<Time>;
 
     /// Tells the limit that no record is waiting for a turn. The writer calls this method in place
     /// of [`Self::deadline`].

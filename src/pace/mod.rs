@@ -13,7 +13,7 @@ mod time;
 pub use adapt::{Controller, LONGEST_RETRY_AFTER, Reply};
 pub use cost::{Cost, Costs, MOST_QUOTAS};
 pub use lateness::Lateness;
-pub use limit::{Grant, Limit, Obstacle};
+pub use limit::{Backlog, Grant, Limit, Obstacle};
 pub use max_wait::MaxWait;
 pub use pacer::{Demand, Pacer, Schedule};
 pub use quota::{Quota, Usage};

@@ -5,6 +5,7 @@ mod formats;
 mod network;
 mod sharing;
 mod steering;
+mod uneven;
 
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use super::*;
-use crate::pace::{Costs, Demand, Limit, MAX_AMOUNT, Reply};
+use crate::pace::{Backlog, Costs, Demand, Grant, Limit, MAX_AMOUNT, Reply};
 
 /// How long the server takes to reply to a try.
 const REPLY_TIME: Duration = Duration::from_millis(50);
@@ -24,6 +24,13 @@ pub struct Run {
     pub record: u64,
     pub left: u64,
     pub cost: Cost,
+    /// The lengths of the input's lines, repeated endlessly. If empty, all have `record` units.
+    pub lines: Vec<u64>,
+    /// The bytes in one read. The limit is shown the lines up to the end of the current read.
+    pub read_size: u64,
+    /// The lengths of the lines of the current read that have not been sent.
+    read: VecDeque<u64>,
+    lines_read: usize,
     /// If there are any, the costs of the next records, in a ring.
     pub next_costs: VecDeque<Cost>,
     /// How long the outlet takes for each record, if it takes them one at a time.
@@ -51,6 +58,10 @@ impl Run {
             record: 1,
             left: MAX_AMOUNT,
             cost: Cost::ZERO,
+            lines: Vec::new(),
+            read_size: 64 << 10,
+            read: VecDeque::new(),
+            lines_read: 0,
             next_costs: VecDeque::new(),
             job: None,
             ready_at: ms(0),
@@ -90,6 +101,27 @@ impl Run {
             .unwrap_or(Time::NEVER)
     }
 
+    /// Refills `read` once all of its lines have been sent.
+    fn read_lines(&mut self) {
+        let mut bytes = if self.read.is_empty() { 0 } else { self.read_size };
+        while bytes < self.read_size && !self.lines.is_empty() {
+            let line = self.lines[self.lines_read % self.lines.len()];
+            self.read.push_back(line);
+            self.lines_read += 1;
+            bytes += line;
+        }
+    }
+
+    /// Removes the lines that `grant` allows, as the bucket would, and returns their bytes.
+    fn take_lines(&mut self, grant: Grant) -> u64 {
+        let mut bytes = 0;
+        while bytes < grant.units && bytes + self.read[0] <= grant.max_units {
+            bytes += self.read.pop_front().unwrap();
+            self.read_lines();
+        }
+        bytes
+    }
+
     /// What the writer does when it wakes.
     fn write(&mut self, now: Time, jitter: Duration, server: Option<&mut Server>) {
         while let Some(&(started, reply)) = self.tries.front().filter(|it| it.0 + REPLY_TIME <= now)
@@ -102,19 +134,33 @@ impl Run {
             self.wake_at = if self.left == 0 { Time::NEVER } else { since };
             return self.client.idle().unwrap();
         }
+        self.read_lines();
+        self.record = self.read.front().copied().unwrap_or(self.record);
         let total = if self.job.is_some() { self.record } else { self.left };
         let (demand, costs) =
             (Demand { first: self.record, total, since }, Costs::of(&[self.cost]));
-        let due = self.client.deadline(demand, self.left, &costs, now).unwrap();
+        let record_at = |offset| {
+            let mut start = 0;
+            for &line in &self.read {
+                if offset < start + line {
+                    return start..start + line;
+                }
+                start += line;
+            }
+            start..start
+        };
+        let backlog = Backlog { units: self.left, record_at: &record_at };
+        let due = self.client.deadline(demand, backlog, &costs, now).unwrap();
         if due > now {
             self.wake_at = due + jitter;
             return;
         }
         let grant = self.client.grant(since, now);
-        assert!(grant.units > 0);
-        let records = (grant.units.min(total) / self.record).max(1);
+        assert!(grant.units > 0 && grant.max_units >= self.record);
+        let records = (grant.units.min(grant.max_units).min(total) / self.record).max(1);
         let records = records.min(grant.quotas.0[0].how_many(self.cost));
-        let units = records * self.record;
+        let units =
+            if self.lines.is_empty() { records * self.record } else { self.take_lines(grant) };
         self.client.charge(units, &Costs::of(&[self.cost.times(records)]), since, now);
         self.sent.push((now, units));
         self.tries.extend(server.map(|server| (now, server(now))));
@@ -230,6 +276,18 @@ impl Network {
         worst
     }
 
+    /// Returns how far the merged output ever ran ahead of exactly `rate`, beyond its largest
+    /// write.
+    pub fn lead(&self, rate: Rate) -> Duration {
+        let (mut paid_at, mut worst) = (Time::LONG_AGO, Duration::ZERO);
+        for (at, units) in self.merged() {
+            paid_at = paid_at.max(at) + rate.time_for(units);
+            worst = worst.max(paid_at.since(at));
+        }
+        let largest = self.merged().into_iter().map(|(_, units)| units).max().unwrap_or(0);
+        worst - rate.time_for(largest)
+    }
+
     /// The most that any `window` holds of the runs' costs.
     pub fn fullest(&self, window: Duration) -> u64 {
         let used = |from: Time| {
@@ -254,7 +312,7 @@ impl Network {
             }
             Some((_, Journey::Back(request, trip))) => {
                 if self.loses_answers && fastrand::Rng::with_seed(self.wakes as u64).u8(..40) == 0 {
-                    run.client.record_failure(request.as_ref(), now);
+                    run.client.record_failure(now);
                 } else {
                     run.client.receive(request.as_ref(), *trip).unwrap();
                 }
