@@ -7,7 +7,8 @@ use proptest::prelude::*;
 
 use super::*;
 
-/// The length of a chunk. Lines are padded or cut to it.
+/// The length in bytes of a record under `Framing::Chunks`. Test lines are padded or cut to this
+/// length.
 pub const CHUNK: usize = 12;
 
 pub fn rate() -> impl Strategy<Value = Rate> + Clone {
@@ -40,7 +41,7 @@ pub fn room() -> impl Strategy<Value = Option<Capacity>> {
     ])
 }
 
-/// Every kind of run, with so many records or bytes a second as `rates` gives.
+/// Generates any combination of settings. The rates come from `rates`, and count records or bytes.
 pub fn setup(rates: impl Strategy<Value = Rate> + Clone) -> impl Strategy<Value = Setup> {
     let chunks = Framing::Chunks(CHUNK.try_into().unwrap());
     let framing = prop::sample::select(vec![Framing::Lines, Framing::Delimited(0), chunks]);
@@ -59,7 +60,8 @@ pub fn setup(rates: impl Strategy<Value = Rate> + Clone) -> impl Strategy<Value 
     )
 }
 
-/// Those runs in which the rate and the capacity both count records, so that room is exact.
+/// Keeps only the setups whose rate and capacity both count records, because only then is the
+/// number of records that fit exact.
 pub fn exact(setups: impl Strategy<Value = Setup>) -> impl Strategy<Value = Setup> {
     setups.prop_filter("it counts bytes", |setup| {
         let has_byte_capacity = matches!(setup.room, Some(Capacity::Amount(_, Unit::Bytes)));
@@ -67,7 +69,8 @@ pub fn exact(setups: impl Strategy<Value = Setup>) -> impl Strategy<Value = Setu
     })
 }
 
-/// Reads of numbered lines of several keys and lengths, with the time of each.
+/// Generates a list of reads, each with its time. The lines are numbered, and vary in key and
+/// length.
 pub fn reads() -> impl Strategy<Value = Vec<(Time, String)>> {
     vec((delay(), vec((0..4u8, 0..25usize), 1..30)), 1..10).prop_map(|reads| {
         let (mut now, mut numbers) = (ms(0), 0..);

@@ -1,3 +1,5 @@
+//! Runs in which each key has its own rate and capacity.
+
 use proptest::prelude::*;
 
 use super::*;
@@ -125,7 +127,7 @@ fn a_reader_that_has_filled_the_memory_sleeps_until_a_record_leaves() {
     assert_eq!(rig.run_until(ms(3_599_000)).wake_ups, wake_ups);
 }
 
-/// If each turn looked at the earlier turns of its instant, this would take minutes.
+/// This test would take minutes if finishing a turn scanned all earlier turns with the same time.
 #[test]
 fn many_keys_can_take_their_turns_at_one_instant() {
     let mut rig = Rig::new(keyed(per_second(1), None));

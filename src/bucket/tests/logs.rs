@@ -1,8 +1,10 @@
+//! Exempt records and gaps in the drop modes.
+
 use std::collections::HashMap;
 
 use proptest::prelude::*;
 
-use super::rig::passes;
+use super::fakes::passes;
 use super::*;
 
 fn log() -> impl Strategy<Value = Setup> {
@@ -14,7 +16,7 @@ fn log() -> impl Strategy<Value = Setup> {
     })
 }
 
-/// Each record that was sent, with the number dropped just before it.
+/// Maps each record that was sent to the number of records that were dropped just before it.
 fn marked(rig: &Rig) -> HashMap<&str, u64> {
     rig.records().into_iter().zip(rig.gaps.iter().copied()).collect()
 }

@@ -1,6 +1,7 @@
-//! The bucket, the limits and the writer on virtual time. The test chooses every delay.
+//! Tests of the reader, the bucket and the writer together, on virtual time.
 
 mod arbitrary;
+mod fakes;
 mod key_rates;
 mod keys;
 mod logs;
@@ -11,9 +12,10 @@ mod schedule;
 
 use std::time::Duration;
 
-use self::rig::{Rig, Scope, Setup};
+use self::fakes::{Scope, Setup, key_of, texts};
+use self::rig::Rig;
 use crate::bucket::{Capacity, Overflow};
-use crate::input::{Framing, Key, Segment};
+use crate::input::{Framing, Key};
 use crate::pace::tests::{SECOND, ms, per, per_second, seeded};
 use crate::pace::{Pacer, Rate, Time, Unit};
 
@@ -43,20 +45,9 @@ fn lines(prefix: &str, numbers: impl IntoIterator<Item = u64>) -> String {
     numbers.into_iter().map(|number| format!("{prefix}{number}\n")).collect()
 }
 
-fn key_of(record: &str) -> &str {
-    record.split(' ').next().unwrap()
-}
-
-fn texts(segments: &[Segment]) -> Vec<String> {
-    segments
-        .iter()
-        .flat_map(Segment::records)
-        .map(|record| String::from_utf8_lossy(record).trim_end_matches(['\n', '\0']).into())
-        .collect()
-}
-
-/// No stretch of `times` is faster than 1.05 times the rate, beyond the burst, one shared write
-/// and the allowance for waking up. Nor is any more than 150 ms ahead of the rate itself.
+/// Asserts that no run of consecutive `times` exceeds 1.05 times the pacer's rate, or gets more
+/// than 150 ms ahead of the rate itself. The burst, the records that share one write, and the
+/// pacer's 0.2 ms allowance for waking up come on top.
 fn assert_paced(times: &[Time], pacer: Pacer) {
     let rate = pacer.rate();
     let interval = rate.time_for(1_000_000).as_nanos() as f64 / 1e6;

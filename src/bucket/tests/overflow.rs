@@ -1,3 +1,5 @@
+//! Which records fit, and what each overflow mode does with the rest.
+
 use proptest::prelude::*;
 
 use super::*;
@@ -142,7 +144,7 @@ fn at_the_memory_bound_the_bucket_is_full() {
 fn a_long_record_counts_for_its_memory_when_the_rest_of_its_read_is_dropped() {
     let mut rig = Rig::new(Setup { max_memory: 8 << 20, ..bounded(Overflow::DropNewest, 100) });
     rig.read(ms(0), &lines("", 0..=100));
-    // Each finds room for one more record.
+    // One record has left before each of these reads, so there is room for the long line only.
     for turn in 1..=20 {
         rig.read(ms(500 * turn + 1), &("x".repeat(2 << 20) + "\nshort\n"));
     }

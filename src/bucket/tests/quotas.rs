@@ -1,3 +1,5 @@
+//! Quotas on records and on bytes.
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -10,16 +12,12 @@ fn quota(amount: u64, measure: Measure, seconds: u32) -> QuotaRule {
     QuotaRule { quota, measure, label: String::new() }
 }
 
-fn milliseconds(rig: &Rig) -> Vec<i64> {
-    rig.sent.iter().map(|(time, _)| time.0 / 1_000_000).collect()
-}
-
 #[test]
 fn records_go_at_the_rate_until_one_of_the_quotas_is_used_up() {
     let quotas = [quota(2, Measure::Records, 1), quota(10, Measure::Bytes, 10)];
     let mut rig = Rig::with_quotas(setup(per_second(10)), &quotas);
     rig.read(ms(0), &lines("", 1..=6)).finish();
-    assert_eq!(milliseconds(&rig), [0, 100, 1_050, 1_150, 2_100, 10_100]);
+    assert_eq!(rig.milliseconds(), [0, 100, 1_050, 1_150, 2_100, 10_100]);
 }
 
 #[test]
@@ -27,13 +25,13 @@ fn a_write_that_blocks_counts_from_its_end() {
     let mut rig = Rig::with_quotas(setup(per_second(100)), &[quota(1, Measure::Records, 1)]);
     rig.slow_writes.push_back(SECOND * 5);
     rig.read(ms(0), &lines("", 1..=2)).finish();
-    assert_eq!(milliseconds(&rig)[1], 6_050);
+    assert_eq!(rig.milliseconds()[1], 6_050);
 }
 
 #[test]
 fn a_flood_gets_what_the_quota_has_room_for_and_the_capacity() {
     let unlimited = setup(Rate::unlimited(Unit::Records));
-    // The default capacity is a second of the quota.
+    // With an unlimited rate, the default capacity is one second's worth of the quota: 3 records.
     for (room, passed) in [(Some(Capacity::Amount(0, Unit::Records)), 30), (None, 33)] {
         for overflow in [Overflow::DropNewest, Overflow::DropOldest] {
             let setup = Setup { overflow, room, ..unlimited };

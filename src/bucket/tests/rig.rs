@@ -4,166 +4,36 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
+use std::time::Duration;
 
-use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
-use super::*;
-use crate::bucket::{Bucket, BucketSettings, Gaps, KeyRate, LocalLimit, Portion, Turn, Wakers};
+use super::fakes::{FakeInput, FakeOutlet, Observer, Scope, Setup, texts};
+use crate::bucket::{Bucket, BucketSettings, Gaps, KeyRate, LocalLimit, Turn, Wakers};
 use crate::console::Console;
-use crate::input::{QuotaRule, Role, Size};
-use crate::pace::Limit;
-use crate::reader::{Arrival, Filter, Leftovers, Reader, RecordSource, Step};
+use crate::input::{QuotaRule, Segment};
+use crate::pace::tests::ms;
+use crate::pace::{Limit, Pacer, Rate, Time};
+use crate::reader::{Reader, Step};
 use crate::report::{Losses, Tally, WaitNotices};
 use crate::sys::MainWaker;
 use crate::wake::{Clock, VirtualTime, WakeFlag};
-use crate::writer::{Outlet, Readiness, Task, Writer};
-
-/// To what the rate applies.
-#[derive(Clone, Copy, Debug)]
-pub enum Scope {
-    Everything,
-    EachKey { total: Option<Rate> },
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Setup {
-    pub pacer: Pacer,
-    pub scope: Scope,
-    pub framing: Framing,
-    pub overflow: Overflow,
-    pub room: Option<Capacity>,
-    pub max_memory: u64,
-    pub input_is_complete: bool,
-    /// Whether some records pass, and gaps are noted.
-    pub is_log: bool,
-}
-
-impl Setup {
-    /// Turns the lines of `text` into segments in this framing, which arrive at `now`.
-    fn segments(&self, text: &str, now: Time) -> Vec<Segment> {
-        let framing = self.framing;
-        let framed = |line: &str| match (framing, line.strip_suffix('\n')) {
-            (Framing::Delimited(0), Some(text)) => format!("{text}\0"),
-            (Framing::Chunks(length), Some(text)) => format!("{text:.<0$.0$}", length.get()),
-            _ => line.into(),
-        };
-        let records: Vec<_> = text.split_inclusive('\n').map(framed).collect();
-        let key = |record: &str| match self.scope {
-            Scope::Everything => Key::NONE,
-            Scope::EachKey { .. } => Key::of(key_of(record).as_bytes()),
-        };
-        let role = |record: &str| {
-            if self.is_log && passes(record) { Role::Exempt } else { Role::Paced }
-        };
-        let groups = records.chunk_by(|one, next| key(one) == key(next) && role(one) == role(next));
-        let segment = |group: &[String]| {
-            let count = framing.measure(group.concat().as_bytes()).records;
-            let mut segment = Segment::new(group.concat().into(), count, framing, now);
-            segment.key = key(&group[0]);
-            segment.role = role(&group[0]);
-            segment
-        };
-        groups.map(segment).collect()
-    }
-}
-
-#[derive(Default)]
-pub struct FakeOutlet {
-    /// How many more records it takes, one at a time, if it is like jobs.
-    pub slots: Option<u64>,
-    /// Until when its reader is behind.
-    pub behind_until: Option<Time>,
-    pub declined: Option<Key>,
-}
-
-impl Outlet for FakeOutlet {
-    fn readiness(&mut self, now: Time) -> Result<Readiness> {
-        Ok(match (self.behind_until, self.slots) {
-            (Some(until), _) if now < until => Readiness::Later(Some(until)),
-            (Some(_), _) => {
-                self.behind_until = None;
-                Readiness::CaughtUp
-            }
-            (None, Some(0)) => Readiness::Later(None),
-            (None, Some(_)) => Readiness::Ready(Portion::OneRecord),
-            (None, None) => Readiness::Ready(Portion::About(Size::UNLIMITED)),
-        })
-    }
-
-    fn send(&mut self, turn: &mut Turn) -> Result<()> {
-        self.slots = self.slots.map(|slots| slots - 1);
-        turn.segments.clear();
-        Ok(())
-    }
-
-    fn accepts(&self, record: &Segment) -> bool {
-        self.declined != Some(record.key)
-    }
-
-    fn wait(&mut self, _: Option<Time>) {
-        unreachable!("the rig keeps the time")
-    }
-}
-
-/// In a log, about one record in five.
-pub fn passes(record: &str) -> bool {
-    matches!(record.as_bytes().get(6), Some(b'3' | b'4'))
-}
-
-/// Gives the reader one read for each text that the test queues. An empty text ends the input.
-struct FakeInput {
-    setup: Setup,
-    reads: Receiver<String>,
-    has_ended: bool,
-}
-
-impl RecordSource for FakeInput {
-    fn next(&mut self, clock: &Clock, _: Option<Time>) -> Result<Arrival> {
-        let Ok(text) = self.reads.try_recv() else { return Ok(Arrival::Later(Time::NEVER)) };
-        self.has_ended = text.is_empty();
-        Ok(Arrival::Now(self.setup.segments(&text, clock.now())))
-    }
-
-    fn has_ended(&self) -> bool {
-        self.has_ended
-    }
-
-    fn fit_pipe(&mut self, _: u64) {}
-
-    fn leftovers(&mut self, _: bool, _: Time) -> Leftovers {
-        Leftovers::default()
-    }
-}
-
-/// Copies the records that the reader reads, and those that it reports as dropped, to the test.
-struct Observer {
-    read: Sender<Vec<String>>,
-    dropped: Sender<Vec<Segment>>,
-}
-
-impl Filter for Observer {
-    fn filter(&mut self, segments: &mut Vec<Segment>, _: Time, _: bool) -> Size {
-        self.read.send(texts(segments)).unwrap();
-        Size::ZERO
-    }
-
-    fn note_dropped(&mut self, segments: &[Segment]) {
-        self.dropped.send(segments.to_vec()).unwrap();
-    }
-}
+use crate::writer::{Outlet, Task, Writer};
 
 pub struct Rig {
     setup: Setup,
     pub now: Time,
-    /// `None` once the reader has ended.
+    /// The reader, or `None` once it has ended.
     reader: Option<Reader>,
     /// The reads that the reader has not made yet.
     pub unread: Sender<String>,
     /// The deadline of the reader's sleep, if it has one.
     reader_wakes_at: Option<Time>,
-    observed: (Receiver<Vec<String>>, Receiver<Vec<Segment>>),
+    observed_reads: Receiver<Vec<String>>,
+    observed_drops: Receiver<Vec<Segment>>,
+    /// Every record that the reader has read.
     pub offered: Vec<String>,
+    /// The records that the reader has reported as dropped.
     pub lost: Vec<Segment>,
     pub bucket: Arc<Bucket>,
     pub tally: Arc<Tally>,
@@ -171,17 +41,21 @@ pub struct Rig {
     writer: Writer,
     writer_woken: Arc<WakeFlag>,
     pub outlet: FakeOutlet,
-    /// When the writer wakes, if it is asleep with a deadline or in a write.
+    /// The time at which the writer next runs: the end of its sleep, or of its write.
     wakes_at: Option<Time>,
-    /// How late it is at each coming wake-up, and how long each coming write blocks.
+    /// How late each of the writer's coming wake-ups is. Once the list is empty, they are on time.
     pub late_wake_ups: VecDeque<Duration>,
+    /// How long each of the coming writes blocks. Once the list is empty, writes take no time.
     pub slow_writes: VecDeque<Duration>,
+    /// The turn that is being written.
     writing: Option<Turn>,
-    /// Whether it has been woken by news, and is yet to run.
+    /// Whether the bucket has woken the writer, and the writer has not run since.
     is_waking: bool,
     has_finished: bool,
+    /// Each record that was written, with the time at which its write completed.
     pub sent: Vec<(Time, String)>,
-    /// For each record sent how many were dropped just before it.
+    /// For each record in `sent`, the number of records of its key that were dropped just before
+    /// it.
     pub gaps: Vec<u64>,
     pub writes: usize,
     pub wake_ups: usize,
@@ -244,7 +118,8 @@ impl Rig {
             reader: Some(reader),
             unread,
             reader_wakes_at: None,
-            observed: (observed_reads, observed_drops),
+            observed_reads,
+            observed_drops,
             offered: Vec::new(),
             lost: Vec::new(),
             outlet: FakeOutlet::default(),
@@ -274,15 +149,16 @@ impl Rig {
         Self { late_wake_ups, slow_writes, ..self }
     }
 
-    /// One read. The writer does not get to run between reads of the same moment, unless told to.
+    /// Offers `text` as one read at the time `at`. The writer does not run between two reads at the
+    /// same time, unless the test calls `run_until`.
     pub fn read(&mut self, at: Time, text: &str) -> &mut Self {
         if at > self.now {
             self.run_until(at);
         }
-        // This fails once the reader has ended, as it does at an overflow under `Fail`.
+        // The send fails if the reader has ended, as it does after an overflow under `Fail`.
         let _ = self.unread.send(text.into());
         self.run_reader();
-        self.hear_news();
+        self.handle_writer_wake_up();
         self
     }
 
@@ -290,7 +166,8 @@ impl Rig {
         self.read_in_pieces(reads, usize::MAX, false)
     }
 
-    /// An `eager` writer runs after each piece.
+    /// Offers `reads`, split into reads of at most `lines` lines. If `eager` is set, the writer
+    /// runs after each of them.
     pub fn read_in_pieces(
         &mut self,
         reads: &[(Time, String)],
@@ -321,7 +198,7 @@ impl Rig {
         self
     }
 
-    /// As `ctl rate` does.
+    /// Changes the overall rate at the time `at`, as `ctl rate` does.
     pub fn steer(&mut self, at: Time, rate: Rate) -> &mut Self {
         let pacer = self.run_until(at).setup.pacer.at(rate);
         let mut state = self.bucket.lock();
@@ -334,10 +211,11 @@ impl Rig {
         self
     }
 
+    /// Runs the reader and the writer, and moves the clock, up to the time `end`.
     pub fn run_until(&mut self, end: Time) -> &mut Self {
         loop {
             self.run_reader();
-            self.hear_news();
+            self.handle_writer_wake_up();
             let next = self.wakes_at.into_iter().chain(self.reader_wakes_at).min();
             let Some(time) = next.filter(|time| *time <= end) else { break };
             self.set_time(time);
@@ -352,6 +230,7 @@ impl Rig {
         self
     }
 
+    /// Ends the input, and runs until the writer has ended.
     pub fn finish(&mut self) -> &mut Self {
         let _ = self.unread.send(String::new());
         assert!(self.run_until(Time::NEVER).has_finished, "the run hangs");
@@ -380,11 +259,12 @@ impl Rig {
                 Ok(Step::End) | Err(_) => self.reader.take().unwrap().finish().close(),
             }
         }
-        self.offered.extend(self.observed.0.try_iter().flatten());
-        self.lost.extend(self.observed.1.try_iter().flatten());
+        self.offered.extend(self.observed_reads.try_iter().flatten());
+        self.lost.extend(self.observed_drops.try_iter().flatten());
     }
 
-    fn hear_news(&mut self) {
+    /// Schedules the writer to run, if the bucket has woken it.
+    fn handle_writer_wake_up(&mut self) {
         if self.writing.is_none() && !self.has_finished && self.writer_woken.take() {
             match (self.wakes_at, std::mem::replace(&mut self.is_waking, true)) {
                 (None, _) => self.sleep_until(self.now),
@@ -394,6 +274,7 @@ impl Rig {
         }
     }
 
+    /// Completes the write in progress, if any, and starts the writer's next task.
     fn run_writer(&mut self) {
         let now = self.now;
         self.is_waking = false;

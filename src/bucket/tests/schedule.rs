@@ -1,3 +1,5 @@
+//! When each record leaves.
+
 use proptest::prelude::*;
 
 use super::*;
