@@ -28,6 +28,7 @@ fn a_slow_dropped_pipe_gets_every_record_at_every_kind_of_stop() {
     for mode in ["1/h -c 9 -d", "1/h -c 9 --overflow drop-oldest", "1/h -c 1e5"] {
         cases.extend(signals.map(|signal| (mode.to_owned(), Stop::Signal(signal))));
         cases.push((mode.to_owned(), Stop::StdoutCloses));
+        cases.push((format!("{mode} --max-wait 1s"), Stop::ByItself));
         cases.push((format!("{mode} --drain 60ms"), Stop::Signal(Signal::TERM)));
     }
     thread::scope(|scope| {
