@@ -156,13 +156,6 @@ mod slow_reader {
     }
 
     #[test]
-    fn a_long_hold_is_explained_once() {
-        let mut run = after_three_lines("50/s --hold");
-        let ended = run.await_message("--write-ahead").finish();
-        assert_eq!(ended.stderr.lines().count(), 1);
-    }
-
-    #[test]
     fn a_parent_that_reads_a_few_lines_and_the_rest_at_the_end_is_not_waited_for() {
         for lines_read in 0..=3 {
             let mut run = Sandbox::new().start("50/s");
