@@ -1,9 +1,9 @@
-//! How closely a replay keeps to its log, and how fast a dry run is.
+//! Measures how closely a live replay follows its log, and how fast a dry run is.
 
 use crate::inputs::Input;
 use crate::run::{cost, heading, median, observe, race, row, shell};
 
-/// An access log with lines of 100 bytes, so many a second, from 650 addresses.
+/// Returns an access log of 100-byte lines from 650 addresses, with `per_second` lines each second.
 fn access_log(lines: u64, per_second: u64) -> Input {
     Input::of((0..lines).map(|n| {
         let time = jiff::Timestamp::from_second((1_798_880_400 + n / per_second) as i64).unwrap();
@@ -25,6 +25,8 @@ pub fn dry_runs() {
     for options in [
         "10/s",
         "10/s --replay",
+        "10/s --replay --time-format %d/%b/%Y:%T",
+        "10/s --replay --time-format %d/%b/%Y:%T --time-field 4",
         "10/s -c 20 -d --replay",
         "1/s -d --key-field 1 --replay",
         "30/s --replay -t",
@@ -39,22 +41,25 @@ pub fn dry_runs() {
     }
 }
 
-/// `REPLAY_SECONDS` sets how long the log is.
+/// Measures how late each record of a live replay is. `REPLAY_SECONDS` sets the length of the log.
 pub fn precision() {
-    let seconds: f64 = std::env::var("REPLAY_SECONDS").map_or(600.0, |text| text.parse().unwrap());
+    let seconds: f64 = std::env::var("REPLAY_SECONDS").map_or(60.0, |text| text.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(1);
-    let mut stamps = vec![0.0];
-    while let Some(&last) = stamps.last().filter(|&&last| last < seconds) {
-        stamps.push(last - random.f64().ln() / 50.0);
+    let mut timestamps = vec![0.0];
+    while let Some(&last) = timestamps.last().filter(|&&last| last < seconds) {
+        timestamps.push(last - random.f64().ln() / 50.0);
     }
-    let log = Input::of(stamps.iter().map(|stamp| format!("{:-<99}\n", format!("{stamp:.6} "))));
+    let log = Input::of(
+        timestamps.iter().map(|timestamp| format!("{:-<99}\n", format!("{timestamp:.6} "))),
+    );
     let reads = observe(&format!("exec leaky unlimited --replay {log}"), 100, |_| {}).arrivals;
     let times = reads.iter().flat_map(|&(time, records)| (0..records).map(move |_| time));
     let offsets: Vec<f64> =
-        times.zip(&stamps).map(|(time, stamp)| (time - stamp) * 1000.0).collect();
+        times.zip(&timestamps).map(|(time, timestamp)| (time - timestamp) * 1000.0).collect();
     let tenth = offsets.len() / 10;
     let drift = median(offsets[9 * tenth..].to_vec()) - median(offsets[..tenth].to_vec());
-    // The earliest is on time: what all records share is the start of the process.
+    // Every offset includes the start-up time of the process, so the smallest offset counts as on
+    // time.
     let on_time = offsets.iter().copied().fold(f64::MAX, f64::min);
     let mut lateness: Vec<f64> = offsets.iter().map(|offset| offset - on_time).collect();
     lateness.sort_by(f64::total_cmp);
