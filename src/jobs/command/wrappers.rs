@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// The known wrappers, each with the letters of its short options that take a value.
-const WRAPPERS: [(&str, &[u8]); 13] = [
+const WRAPPERS: [(&str, &[u8]); 17] = [
+    ("chronic", b""),
+    ("chrt", b""),
     ("doas", b"Cu"),
     ("env", b"Cu"),
     ("ionice", b"cn"),
@@ -17,10 +19,15 @@ const WRAPPERS: [(&str, &[u8]); 13] = [
     ("sshpass", b"Pdfp"),
     ("stdbuf", b"eio"),
     ("sudo", b"CDRTUgprtu"),
+    ("taskset", b""),
     ("time", b"fo"),
     ("timeout", b"ks"),
     ("torsocks", b"Papu"),
+    ("xargs", b"EILPadns"),
 ];
+
+/// The wrappers' long options whose value is a name, separated by spaces.
+const LONG_WITH_VALUE: &str = "--chdir --class --format --group --output --signal --unset --user";
 
 /// Programs that are known not to be wrappers, separated by spaces. For example, `ssh` is only a
 /// search pattern in `grep ssh FILE`, and `rsync -e ssh` builds the command line of `ssh` itself.
@@ -43,7 +50,9 @@ pub fn main_program(words: &[OsString]) -> Option<usize> {
     while let Some(word) = words.get(index) {
         let wrapper = WRAPPERS.iter().find(|(name, _)| *name == program_name(word));
         match (word.as_bytes(), options_with_value) {
-            ([b'-', b'-', ..], Some(_)) => {}
+            ([b'-', b'-', ..], Some(_)) => {
+                index += usize::from(LONG_WITH_VALUE.split(' ').any(|option| word == option));
+            }
             ([b'-', letters @ ..], Some(with_value)) => {
                 index += usize::from(value_is_next_word(letters, with_value));
             }
@@ -70,11 +79,8 @@ fn value_is_next_word(letters: &[u8], with_value: &[u8]) -> bool {
 /// Returns the index and the [`program_name`] of each word that might be started as a program.
 /// An unknown main program might be a wrapper, so all of its arguments are included.
 pub fn possible_programs(words: &[OsString]) -> impl Iterator<Item = (usize, &str)> {
-    let is_known = |&index: &usize| {
-        // After a wrapper's long option, as in `sudo --user http`, the word may be a value instead.
-        let may_be_value = index > 0 && matches!(words[index - 1].as_bytes(), [b'-', b'-', _, ..]);
-        !may_be_value && NOT_WRAPPERS.split(' ').any(|known| known == program_name(&words[index]))
-    };
+    let is_known =
+        |&index: &usize| NOT_WRAPPERS.split(' ').any(|known| known == program_name(&words[index]));
     let end = main_program(words).filter(is_known).map_or(words.len(), |index| index + 1);
     words[..end].iter().map(|word| program_name(word)).enumerate()
 }
@@ -90,6 +96,7 @@ mod tests {
             ("timeout -k 1 -s KILL 5s env -i A=1 curl URL", Some(9)),
             ("sudo -Eu cat -- nice -n5 curl", Some(6)),
             ("stdbuf -oL proxychains4 -q curl", Some(4)),
+            ("timeout --signal KILL --foreground 5 xargs -I % curl", Some(8)),
             ("./unknown curl", Some(0)),
             ("env", None),
         ] {
