@@ -15,6 +15,9 @@ use super::{curl, interpreters, shell};
 use crate::exit::Exit;
 use crate::quote::quoted_name;
 
+const CURL_PROBLEM: &str = "--batch would give curl an argument for each record. curl would send \
+    those requests unpaced, and report only the last one's status.";
+
 /// Runs the checks that apply even with `--trusted`. `arguments` are the parsed `words`.
 pub fn reject_unsuitable_arguments(
     words: &[OsString],
@@ -35,10 +38,10 @@ pub fn reject_unsuitable_arguments(
                  whole records with --stdin"
             )
         } else if is_curl {
-            "--batch would give curl an argument for each record. curl would send those requests \
-             unpaced, and report only the last one's status.\nLeave out --batch, or send a batch \
-             as one request: curl -f 'URL?ids={:url}', or curl -f --json '[{:json}]' URL"
-                .into()
+            format!(
+                "{CURL_PROBLEM}\nLeave out --batch, or send a batch as one request: \
+                 curl -f 'URL?ids={{:url}}', or curl -f --json '[{{:json}}]' URL"
+            )
         } else if is_url_or_assignment(argument) {
             format!(
                 "--batch would repeat {word} for each record, and the command might use only one \
@@ -107,6 +110,12 @@ pub fn reject_script_for_one_record(words: &[OsString], arguments: &[Argument]) 
             continue;
         }
         let parameters = Parameters::of(words[script.index].as_encoded_bytes());
+        if parameters.passes_all_to_curl {
+            return Err(Exit::Usage.because(format!(
+                "{CURL_PROBLEM}\nLeave out --batch, or send a batch as one request: \
+                 sh -c 'curl -f \"$1\"' _ 'URL?ids={{:url}}'"
+            )));
+        }
         // A script that reads only a fixed `$0` does not use its records at all.
         let highest = parameters.highest.filter(|&number| number > 0 || passed[0].is_repeated());
         // If the record would become `$0`, the script's author still means `$1` to be the record.
@@ -114,8 +123,8 @@ pub fn reject_script_for_one_record(words: &[OsString], arguments: &[Argument]) 
         if !parameters.reads_all && highest.is_some_and(|number| number <= last_of_first_record) {
             return Err(Exit::Usage.because(
                 "--batch gives the script an argument for each record, but the script reads only \
-                 the first record.\nRead them all, as in: sh -c '... \"$@\"' _ {}\nIf the script \
-                 is right as it is, give --trusted",
+                 the first record.\nLeave out --batch, or read them all, as in: sh -c '... \"$@\"' \
+                 _ {}\nIf the script is right as it is, give --trusted",
             ));
         }
     }

@@ -101,10 +101,13 @@ fn curl_never_gets_an_argument_for_each_record() {
     sandbox.write("curl", "").script("chmod +x curl").success();
     let run = |command: &str| sandbox.run(&format!("9/s -n 2 --dry-run -- {command}"), "a\nb\n");
     for wrong in ["-d id={} URL", "URL --json [{}]", "-fo {} URL", "URL -d", "URL/{}", "-f", "{}"] {
-        for curl in ["./curl", "nice -n 5 ./curl"] {
+        for curl in ["./curl", "nice -n 5 ./curl", "timeout --signal KILL 5 xargs ./curl"] {
             run(&format!("{curl} {wrong}")).code(2).stdout("").stderr(contains("'URL?ids={:url}'"));
         }
     }
+    run(r#"sh -c './curl -f "$@"' _"#).code(2).stdout("").stderr(contains("_ 'URL?ids={:url}'"));
+    run(r#"sh -c './curl -f "$1"' _ 'URL?ids={:url}'"#).success();
+    run(r#"sh -c './curl -fd "$(echo "$@")" URL' _"#).success();
     run("./curl -f 'URL?ids={:url}'").success().stdout("./curl -f 'URL?ids=a,b'\n");
     run("./curl -f --json '[{:json}]' URL").success().stdout(contains(r#"'["a","b"]' URL"#));
     run("./curl -fo page{#} -d ids={:url} URL").success().stdout(contains("page1 -d ids=a,b URL"));
@@ -141,9 +144,15 @@ fn two_lists_in_one_argument_must_be_separated() {
 #[test]
 fn a_script_must_be_able_to_read_its_whole_batch() {
     let run = |options: &str| leaky(&format!("9/s -n 2 {options}"), "a\nb\n");
-    for wrong in
-        ["'echo $1' _", "'echo $1'", "'echo ${1}' _ x/{}", "'echo $0'", "'echo $1/$2' _ dir {}"]
-    {
+    for wrong in [
+        "'echo $1' _",
+        "'echo $1'",
+        "'echo ${1}' _ x/{}",
+        "'echo $0'",
+        "'echo $1/$2' _ dir {}",
+        r#"'echo $1 | awk "{print \$2}"' _"#,
+        "'f() { echo $@; }; f $1' _",
+    ] {
         run(&format!("-- sh -c {wrong}")).code(2).stdout("").stderr(contains(r#""$@"' _ {}"#));
         run(&format!("--trusted -- sh -c {wrong}")).success();
     }

@@ -118,6 +118,7 @@ fn a_record_that_would_be_lost_as_dollar_zero_is_refused_with_a_command_that_wor
         r#"sh -c 'echo "${1}"' {}"#,
         r#"env bash -ec 'echo "$@"' {/}"#,
         "sh -c 'echo $*'",
+        r#"sh -c 'echo $1 | awk "{print \$0}"'"#,
         "sh -c 'for x; do\necho $x; done'",
     ] {
         let message = stderr(&leaky(&format!("9/s -- {wrong}"), "a\n").code(2).stdout(""));
@@ -125,7 +126,13 @@ fn a_record_that_would_be_lost_as_dollar_zero_is_refused_with_a_command_that_wor
         leaky(&format!("9/s -- {corrected}"), "a\n").success().stdout("a\n");
         leaky(&format!("9/s --trusted -- {wrong}"), "a\n").success();
     }
-    for right in ["-- sh -c 'echo $0$1'", "-- sh -c 'echo a'", "--stdin -- sh -c 'cat $1'"] {
+    for right in [
+        "-- sh -c 'echo $0$1'",
+        "-- sh -c 'echo a'",
+        "--stdin -- sh -c 'cat $1'",
+        r#"-- sh -c "echo a b | awk '{print \$1}'""#,
+        "-- sh -c 'f() { echo $1; }; f a'",
+    ] {
         leaky(&format!("9/s {right}"), "a\n").success().stdout("a\n");
     }
 }
