@@ -219,7 +219,10 @@ impl Writer {
             let message = self.notices.explain_stop(obstacle, next_turn, now);
             return Err(Exit::WaitTooLong.because(message));
         }
-        if let Some(obstacle) = obstacle {
+        // The reply to a running job may report more room, which would end this wait early.
+        let may_end_early =
+            matches!(obstacle, Some(Obstacle::Reported { .. })) && outlet.has_running_jobs();
+        if let Some(obstacle) = obstacle.filter(|_| !may_end_early) {
             self.notices.note(obstacle, now);
         }
         Ok(Task::Wait(until))

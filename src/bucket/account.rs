@@ -105,16 +105,22 @@ impl Account {
         Some(pacer.at(rate))
     }
 
-    /// Returns the pause that a server's refusal has caused, if one is in force.
-    pub fn refusal(&self) -> Option<Obstacle> {
-        let until = self.controller.as_ref()?.next_probe()?;
-        Some(Obstacle::Refused { until })
+    /// Tells the `--adapt` controller to let no try start before `until`.
+    pub fn hold(&mut self, until: Time, now: Time) {
+        self.controller.get_or_insert_with(|| Box::new(Controller::new(now))).hold(until);
+    }
+
+    /// Returns the pause or the hold that the server's replies have caused, if one is in force.
+    pub fn obstacle(&self, now: Time) -> Option<Obstacle> {
+        let controller = self.controller.as_ref()?;
+        let pause = controller.next_probe().map(|until| Obstacle::Refused { until });
+        pause.or(controller.held_until(now).map(|until| Obstacle::Reported { until }))
     }
 
     /// Returns the time from which this account behaves like an unused one, and can be deleted.
     pub fn forgettable_at(&self, pacer: &Pacer) -> Time {
         match &self.controller {
-            Some(controller) if controller.was_refused() => {
+            Some(controller) if controller.is_worth_keeping() => {
                 controller.forgettable_at().max(pacer.forgettable_at(self.schedule))
             }
             _ => pacer.forgettable_at(self.schedule),

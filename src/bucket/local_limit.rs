@@ -53,7 +53,7 @@ impl Limit for LocalLimit {
     fn obstacle(&self, costs: &Costs, now: Time) -> Option<Obstacle> {
         match self.quota_deadline(costs) {
             Some((until, index)) if until > now => Some(Obstacle::Quota { index, until }),
-            _ => self.account.refusal(),
+            _ => self.account.obstacle(now),
         }
     }
 
@@ -91,5 +91,9 @@ impl Limit for LocalLimit {
 
     fn record_outcome(&mut self, reply: Reply, started: Time, now: Time) -> bool {
         self.account.record_outcome(&self.pacer, reply, started, now)
+    }
+
+    fn hold(&mut self, until: Time, now: Time) {
+        self.account.hold(until, now);
     }
 }

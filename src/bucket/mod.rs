@@ -336,6 +336,21 @@ impl Bucket {
         has_resumed.then_some(rate)
     }
 
+    /// Under `--adapt`, lets no try of `key` start before `until`. Each call replaces the previous
+    /// hold on that key, so a time in the past lifts the hold.
+    pub fn hold(&self, key: Key, until: Time) {
+        let state = &mut *self.lock();
+        let now = self.clock.now();
+        if !state.settings.has_keys() {
+            return state.overall.limit.hold(until, now);
+        }
+        let id = state.lanes.table.find_or_add(key);
+        if let Some((account, _)) = state.lanes.table.account_mut(id) {
+            account.hold(until, now);
+            state.lanes.reschedule(id, now);
+        }
+    }
+
     /// Returns the overall rate in force, which `ctl rate` and `--adapt` can change.
     pub fn overall_rate(&self) -> Rate {
         self.lock().overall.limit.pacer().rate()

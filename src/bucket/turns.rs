@@ -181,8 +181,9 @@ impl State {
             OverallAnswer::NotAsked if !segments.is_empty() => (None, None),
             OverallAnswer::NotAsked => {
                 self.overall.limit.idle()?;
-                let refusal = next_lane.and_then(|(_, id)| self.lanes.table[id].account.refusal());
-                (next_lane.map(|(due, _)| due), refusal)
+                let obstacle =
+                    next_lane.and_then(|(_, id)| self.lanes.table[id].account.obstacle(now));
+                (next_lane.map(|(due, _)| due), obstacle)
             }
         };
         if segments.is_empty() {

@@ -38,6 +38,7 @@ Markers:
   {:url}  {city:json}. Without braces, 3, city and .user.id are FIELDs.
   With -n, an argument with a marker is repeated for each record, but the
   values of :url and :json markers are joined with commas.
+  {:headers}  With --adapt, a path for the reply's headers: curl -D {:headers}
 
 Examples:
   Keep to a server's "5 a second". That needs --quota 5/s: RATE spaces the
@@ -47,7 +48,7 @@ Examples:
   Find an API's limit, survive hangs, and resume when run again. While
   one run has the list, --done keeps out a second run.
     leaky 50/s -j16 --adapt --timeout 30s --retries 2 --done ok ids.txt \
-      -- curl -fsSL 'https://api.example/{:url}' >> out
+      -- curl -fsSL -D {:headers} 'https://api.example/{:url}' >> out
   Tame a log whose entries start with a date. Keep errors and their traces:
     app | leaky 5/s -d -b 20 --mark --record-start '^\d{4}-' --pass ERROR
   Cap a backup, and change the cap while it runs:

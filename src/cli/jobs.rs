@@ -109,14 +109,16 @@ pub struct JobArgs {
 
     /// Find the rate that the server allows, up to RATE
     ///
-    /// A try counts as refused by the server if it exits 75, or if it fails and its stderr has a
-    /// Retry-After, status 429, 503 or 529, or words such as "rate limit". After a refusal, leaky
-    /// starts one try at a time until one succeeds, and lowers the rate to what the server has
-    /// accepted. A refused job is tried again without using up --retries. With keys, each key
-    /// adapts separately.
+    /// Call curl with -fsS -D {:headers}. leaky then reads each reply's headers. Status 429, 503
+    /// or 529, or a 403 about a rate limit, means that the server refused the try. If the headers
+    /// say how much of a limit remains, leaky waits for the reset before the server has to refuse.
     ///
-    /// Call curl with -fsS. To make it print a Retry-After, add -w '%{onerror}%{stderr}Retry-After:
-    /// %header{retry-after}\n'.
+    /// Without headers, a try counts as refused if it fails and its stderr has such a status, a
+    /// Retry-After, or words such as "rate limit". Exit status 75 always counts.
+    ///
+    /// After a refusal, leaky starts one try at a time until one succeeds, and lowers the rate to
+    /// what the server has accepted. Sporadic 503s and 529s do not lower it. A refused job is tried
+    /// again without using up --retries. With keys, each key adapts separately.
     #[arg(long, requires = "command")]
     pub adapt: bool,
 
@@ -164,6 +166,7 @@ pub fn settings(
     fields: FieldSyntax,
     quotas: &[QuotaRule],
     pacer: Pacer,
+    is_dry_run: bool,
 ) -> Result<Option<JobSettings>> {
     if command.is_empty() {
         return Ok(None);
@@ -194,6 +197,8 @@ pub fn settings(
         trusted: args.trusted,
         takes_batches: batch > 1,
         relies_on_exit_status,
+        adapts: args.adapt,
+        is_dry_run,
         tag,
     };
     Ok(Some(JobSettings {

@@ -54,7 +54,7 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
         }
         None => (pacer, None),
     };
-    let jobs = jobs::settings(&args.command, &args.jobs, fields, &quotas, pacer)?;
+    let jobs = jobs::settings(&args.command, &args.jobs, fields, &quotas, pacer, is_dry_run)?;
     let marked = jobs.iter().flat_map(|jobs| jobs.command.fields());
     let fields_in_use = marked
         .chain(args.keys.key_field.clone())

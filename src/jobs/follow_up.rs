@@ -58,9 +58,10 @@ impl FollowUp {
         unsent: Sender<Job>,
         fail_run: FailRun,
     ) -> Self {
+        let reads_headers = settings.command.headers_descriptor().is_some();
         let JobSettings { retry, no_retry, detector, halt_after, .. } = settings;
         Self {
-            policy: Policy::new(Rules { retry, no_retry, detector, halt_after }),
+            policy: Policy::new(Rules { retry, no_retry, detector, reads_headers, halt_after }),
             retries: Retries::new(record_memory),
             bucket,
             tally,
@@ -81,6 +82,13 @@ impl FollowUp {
         self.policy.note_turn(job)
     }
 
+    /// Records that the process of a try of `key` has started at `started_at`.
+    pub fn note_start(&mut self, key: Key, started_at: Time) {
+        if let Some(until) = self.policy.note_start(key, started_at) {
+            self.bucket.hold(key, until);
+        }
+    }
+
     /// Asks the policy what follows the try `ended`, and does it. The try's `claims` are released
     /// once its output has been written.
     pub fn conclude(&mut self, mut ended: Try, claims: Claims, outbox: &mut Outbox) {
@@ -98,6 +106,9 @@ impl FollowUp {
             && let Some(rate) = self.bucket.record_outcome(job.key(), reply, started_at)
         {
             self.announce_refusals(rate, job.key(), now, outbox);
+        }
+        if let Some(until) = decision.hold {
+            self.bucket.hold(job.key(), until);
         }
 
         // Handing a try to the results thread adds a fifth to the time of a short job, so that is

@@ -22,6 +22,7 @@
 mod batches;
 mod command;
 mod follow_up;
+mod header_file;
 mod job;
 mod list;
 mod order;

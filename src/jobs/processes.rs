@@ -13,10 +13,11 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, RawFd};
 use std::time::{Duration, SystemTime};
 
 use super::command::CommandLine;
+use super::header_file::HeaderFile;
 use super::job::Job;
 use super::outbox::{Outbox, StdStream};
 use super::pipes::{Flow, InputPipe, OutputPipe, Piping};
@@ -51,6 +52,8 @@ type TryId = usize;
 pub struct Processes {
     pub piping: Piping,
     timeout: Option<Duration>,
+    /// The file descriptor under which each try gets its file for `{:headers}`, if that is used.
+    headers_descriptor: Option<RawFd>,
     /// Whether successful tries are returned in the order of their starts, as `-j1` promises.
     keeps_start_order: bool,
     output_memory: Pool,
@@ -80,10 +83,11 @@ pub struct Processes {
 pub struct Spawned {
     child: Child,
     try_number: u32,
-    started_at: Time,
+    pub started_at: Time,
     stdin: Option<InputPipe>,
     stdout: OutputPipe,
     stderr: OutputPipe,
+    headers: Option<HeaderFile>,
 }
 
 struct Process {
@@ -134,6 +138,7 @@ impl Processes {
         Ok(Self {
             piping,
             timeout: settings.timeout,
+            headers_descriptor: settings.command.headers_descriptor(),
             keeps_start_order: settings.slots == 1,
             output_memory,
             poller,
@@ -154,7 +159,7 @@ impl Processes {
     /// Raises the limit on open files so that `tries` tries can run at once, if the system allows
     /// it. Returns the number of tries that the new limit permits, from 1 to `tries`.
     pub fn raise_file_limit(&mut self, tries: u64) -> u64 {
-        let each = self.piping.files_per_job();
+        let each = self.piping.files_per_job() + u64::from(self.headers_descriptor.is_some());
         let files = self.spawner.allow_files(tries.saturating_mul(each));
         files.checked_div(each).unwrap_or(tries).clamp(1, tries)
     }
@@ -209,10 +214,12 @@ impl Processes {
         let dropped = job.segment().gap().map_or(0, |gap| gap.count);
         let variables = format!("{TRY}={try_number}\0{DROPPED}={dropped}\0");
         let variables = variables.as_bytes();
-        let launch =
-            Launch { program: &line.program, arguments: &line.arguments, variables, streams };
+        let headers = self.headers_descriptor.map(|_| HeaderFile::new()).transpose()?;
+        let extra_file = headers.as_ref().map(AsFd::as_fd).zip(self.headers_descriptor);
+        let (program, arguments) = (&line.program, &line.arguments);
+        let launch = Launch { program, arguments, variables, streams, extra_file };
         let child = self.spawner.spawn(&launch)?;
-        Ok(Spawned { child, try_number, started_at, stdin, stdout, stderr })
+        Ok(Spawned { child, try_number, started_at, stdin, stdout, stderr, headers })
     }
 
     /// Starts watching the process that the last call of [`Self::spawn`] returned.
@@ -419,15 +426,17 @@ impl Processes {
         if !unfinished_line.is_empty() {
             outbox.pass_on(StdStream::Stderr, unfinished_line);
         }
+        let wall_time = SystemTime::now();
         let ended = Try {
             job,
             number: spawned.try_number,
             started_at: spawned.started_at,
             duration: exited.duration,
-            wall_time: SystemTime::now(),
+            wall_time,
             ending: exited.ending,
             stdout: spawned.stdout.into_parts().0,
             stderr,
+            response: spawned.headers.and_then(|file| file.read_response(wall_time)),
         };
         (ended, claims)
     }

@@ -119,6 +119,7 @@ impl Runner {
             Ok(line) => match self.processes.spawn(&job, number, &line) {
                 Ok(spawned) => {
                     self.running_records += job.record_count();
+                    self.follow_up.note_start(job.key(), spawned.started_at);
                     self.processes.add(spawned, job, claims);
                     return Ok(true);
                 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::job::Job;
 use super::output::Output;
+use super::refusals::Response;
 use crate::pace::Time;
 use crate::sys::{self, Status};
 
@@ -25,6 +26,8 @@ pub struct Try {
     pub stdout: Output,
     /// The last few kilobytes of the try's stderr. Empty if the job wrote directly to our stderr.
     pub stderr: Vec<u8>,
+    /// The last HTTP response that the try wrote to `{:headers}`, if any.
+    pub response: Option<Response>,
 }
 
 /// How a try ended. Only `Exited` with status 0 can be a success.
@@ -110,6 +113,22 @@ impl Try {
             ending: Ending::NotStarted(cause),
             stdout: Output::empty(),
             stderr: Vec::new(),
+            response: None,
+        }
+    }
+
+    /// Returns whether the process exited 0, and its headers, if it wrote any, show no refusal.
+    pub fn has_succeeded(&self) -> bool {
+        self.ending == Ending::SUCCESS && !self.response.as_ref().is_some_and(Response::is_refusal)
+    }
+
+    /// Describes why the try did not succeed, for a message.
+    pub fn cause(&self) -> String {
+        match &self.response {
+            Some(response) if self.ending == Ending::SUCCESS => {
+                format!("HTTP status {}", response.status)
+            }
+            _ => self.ending.cause(),
         }
     }
 
@@ -120,7 +139,7 @@ impl Try {
         let texts: Vec<_> = self.job.records().map(|record| record.text).collect();
         let outcome = match &self.ending {
             _ if was_refused => "refused",
-            &Ending::SUCCESS => "ok",
+            _ if self.has_succeeded() => "ok",
             Ending::TimedOut(_) => "timeout",
             ending if ending.is_interruption() => "interrupted",
             _ => "failed",

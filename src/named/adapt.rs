@@ -74,6 +74,15 @@ impl Adapter {
         self.controller?.next_probe()
     }
 
+    /// Lets no try of this run start before `until`. The other runs are not told.
+    pub fn hold(&mut self, until: Time, now: Time) {
+        self.controller.get_or_insert(Controller::new(now)).hold(until);
+    }
+
+    pub fn held_until(&self, now: Time) -> Option<Time> {
+        self.controller?.held_until(now)
+    }
+
     /// Records that a try starts at `now`.
     ///
     /// Normally the leases space the tries at the adapted rate. If `max_rate` counts bytes, the
@@ -105,7 +114,7 @@ impl Adapter {
         let was_paused = controller.is_paused();
         controller.record_outcome(reply, started, now, max_rate);
         match reply {
-            Reply::Refusal { retry_after } => {
+            Reply::Refusal { retry_after } | Reply::Unavailable { retry_after } => {
                 self.is_probing |= controller.is_paused() && !was_paused;
                 if let Some(wait) = retry_after {
                     self.retry_at = self.retry_at.max(now + wait.min(LONGEST_RETRY_AFTER));

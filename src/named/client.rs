@@ -476,6 +476,9 @@ impl Limit for LeaseClient {
         if was_denied && let Some(quota) = self.blocking_quota(costs, now) {
             return Some(quota);
         }
+        if let Some(until) = self.adapter.as_ref().and_then(|adapter| adapter.held_until(now)) {
+            return Some(Obstacle::Reported { until });
+        }
         let Some(mut until) = self.adapter.as_ref().and_then(Adapter::next_probe) else {
             let until = self.free_at().max(self.refused_until());
             return was_denied.then_some(Obstacle::Booked { until });
@@ -533,7 +536,9 @@ impl Limit for LeaseClient {
         let max_rate = self.max_rate();
         let Some(adapter) = &mut self.adapter else { return false };
         let has_resumed = adapter.record_outcome(reply, started, max_rate, now);
-        if matches!(reply, Reply::Refusal { .. }) && adapter.deadline() > now {
+        if matches!(reply, Reply::Refusal { .. } | Reply::Unavailable { .. })
+            && adapter.deadline() > now
+        {
             self.leases.cancel_all();
         }
         if has_resumed {
@@ -542,5 +547,14 @@ impl Limit for LeaseClient {
             self.view.ledger.adapted.rate = adapter.rate();
         }
         has_resumed
+    }
+
+    fn hold(&mut self, until: Time, now: Time) {
+        let Some(adapter) = &mut self.adapter else { return };
+        adapter.hold(until, now);
+        if until > now {
+            // Other runs can use the turns that this run will now miss.
+            self.leases.cancel_all();
+        }
     }
 }

@@ -123,6 +123,10 @@ impl Limit for NamedLimit {
     fn record_outcome(&mut self, reply: Reply, started: Time, now: Time) -> bool {
         self.update(|state| state.client.record_outcome(reply, started, now))
     }
+
+    fn hold(&mut self, until: Time, now: Time) {
+        self.update(|state| state.client.hold(until, now));
+    }
 }
 
 impl Drop for NamedLimit {

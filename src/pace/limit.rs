@@ -47,6 +47,9 @@ pub enum Obstacle {
     Quota { index: usize, until: Time },
     /// Under `--adapt`, the server has refused a try, so no job starts before the time `until`.
     Refused { until: Time },
+    /// Under `--adapt`, a limit that the server reports in its headers is used up. No job starts
+    /// before the time `until`, unless the reply to a running try reports more room.
+    Reported { until: Time },
 }
 
 impl Obstacle {
@@ -56,7 +59,8 @@ impl Obstacle {
             Self::Paused { until }
             | Self::Booked { until }
             | Self::Quota { until, .. }
-            | Self::Refused { until } => until,
+            | Self::Refused { until }
+            | Self::Reported { until } => until,
         }
     }
 }
@@ -117,4 +121,8 @@ pub trait Limit: Send {
     /// Tells the `--adapt` controller how the server replied to the try that started at `started`.
     /// Returns `true` if this reply ends a pause that a refusal had caused.
     fn record_outcome(&mut self, reply: Reply, started: Time, now: Time) -> bool;
+
+    /// Tells the `--adapt` controller to let no try start before `until`, in place of any earlier
+    /// hold. Other runs that share the limit are not affected.
+    fn hold(&mut self, until: Time, now: Time);
 }

@@ -28,7 +28,7 @@ impl WaitNotices {
     /// Prints a notice if `obstacle` causes a long wait that has not been announced yet.
     pub fn note(&mut self, obstacle: Obstacle, now: Time) {
         let link = match obstacle {
-            Obstacle::Quota { .. } => "waiting",
+            Obstacle::Quota { .. } | Obstacle::Reported { .. } => "waiting",
             Obstacle::Refused { .. } => "next try in",
             // The named bucket announces a pause itself, and waiting for the rate is expected.
             Obstacle::Paused { .. } | Obstacle::Booked { .. } => return,
@@ -61,6 +61,7 @@ impl WaitNotices {
         match obstacle {
             Obstacle::Quota { index, .. } => format!("the quota {} is used up", self.quotas[index]),
             Obstacle::Refused { .. } => "the server is refusing".into(),
+            Obstacle::Reported { .. } => "the server's limit is used up".into(),
             Obstacle::Paused { .. } => "the bucket is paused".into(),
             Obstacle::Booked { .. } => "the shared rate allows none".into(),
         }

@@ -6,7 +6,7 @@
 //! until it calls `execve`.
 
 use std::ffi::CStr;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::{env, fs, io, iter, ptr};
 
@@ -32,6 +32,8 @@ pub struct Launch<'a> {
     pub variables: &'a [u8],
     /// The descriptors that become the child's stdin, stdout and stderr.
     pub streams: [BorrowedFd<'a>; 3],
+    /// A further descriptor to pass on, and the number above 2 that it gets in the child.
+    pub extra_file: Option<(BorrowedFd<'a>, RawFd)>,
 }
 
 pub struct Spawner {
@@ -215,6 +217,16 @@ impl ExecPlan<'_> {
             // SAFETY: the child has its own descriptor table, so replacing descriptors 0 to 2
             // closes nothing that the parent owns.
             if unsafe { libc::dup2(from, to) } < 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        if let Some((file, to)) = self.launch.extra_file {
+            // If `file` already has the number `to`, `dup2` leaves its close-on-exec flag set, so
+            // the flag is cleared separately.
+            // SAFETY: the child has its own descriptor table, and does not use `to` before `execve`.
+            if unsafe {
+                libc::dup2(file.as_raw_fd(), to) < 0 || libc::fcntl(to, libc::F_SETFD, 0) < 0
+            } {
                 return Err(io::Error::last_os_error());
             }
         }

@@ -168,11 +168,13 @@ fn the_default_pattern_knows_what_curl_and_wget_print() {
 #[test]
 #[ignore = "needs curl"]
 fn curl_can_pass_on_a_retry_after() {
-    let server = Limiter::start(Algorithm::FixedWindow, 1, 0.5);
-    let header = r"-w '%{onerror}%{stderr}Retry-After: %header{retry-after}\n'";
-    leaky(&format!("20/s --adapt -- curl -fsS {header} {}/{{}}", server.url()), seq(1..=2))
-        .success();
-    assert!(server.answered(200)[1].time - server.answered(429)[0].time >= 1.0);
+    for option in ["-D {:headers}", r"-w '%{onerror}%{stderr}Retry-After: %header{retry-after}\n'"]
+    {
+        let server = Limiter::start(Algorithm::FixedWindow, 1, 0.5);
+        leaky(&format!("20/s --adapt -- curl -fsS {option} {}/{{}}", server.url()), seq(1..=2))
+            .success();
+        assert!(server.answered(200)[1].time - server.answered(429)[0].time >= 1.0);
+    }
 }
 
 #[test]

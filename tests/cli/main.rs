@@ -11,6 +11,7 @@ mod ending;
 mod fields;
 mod guide;
 mod harness;
+mod headers;
 mod http;
 mod jobs;
 mod key_rates;

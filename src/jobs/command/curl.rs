@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use super::headers_marker;
 use super::wrappers::{main_program, program_name};
 
 /// The letters of all of curl's short options that take a value.
@@ -78,6 +79,11 @@ pub fn lacks_fail_option(words: &[OsString]) -> bool {
 /// If the command is a curl whose refusals `--adapt` could not see, returns the cause and the fix.
 pub fn why_curl_hides_refusals(words: &[OsString]) -> Option<&'static str> {
     let options = complete_options(words)?;
+    // The headers show a refusal, whatever curl's exit status and stderr. Only the last -D counts.
+    let header_file = options.iter().rfind(|option| option.name == "dump-header");
+    if header_file.is_some_and(|option| option.value == headers_marker::MARKER) {
+        return None;
+    }
     let mut is_silent = false;
     let mut shows_errors = false;
     let mut shows_status = false;
@@ -187,6 +193,8 @@ mod tests {
             ("curl -fsv URL", None),
             ("curl -fsw %{stderr}%{http_code} URL", None),
             ("curl -f -d -s --header -s -os URL", None),
+            ("curl -s -D {:headers} URL", None),
+            ("curl -fsD{:headers} -D file URL", Some("add -S")),
             ("wget -q curl", None),
             ("sh -c curl", None),
             ("curl -sS URL", Some("add -f")),

@@ -16,6 +16,7 @@ mod batch_checks;
 mod checks;
 mod curl;
 mod guards;
+mod headers_marker;
 mod interpreters;
 mod local_files;
 mod program;
@@ -29,6 +30,7 @@ use std::borrow::Cow;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io::{self, IsTerminal};
 use std::iter;
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
@@ -40,6 +42,7 @@ pub use self::program::find_program;
 use self::tag::Tag;
 use self::template::Marker;
 pub use self::template::{FieldSyntax, Syntax};
+use crate::exit::Exit;
 use crate::input::Field;
 use crate::jobs::job::{Job, Record};
 use crate::sys;
@@ -60,6 +63,9 @@ pub struct CommandOptions<'a> {
     pub takes_batches: bool,
     /// The name of an option, such as `--done`, that acts on whether a job has succeeded.
     pub relies_on_exit_status: Option<&'static str>,
+    /// Whether `--adapt` is given, which `{:headers}` needs.
+    pub adapts: bool,
+    pub is_dry_run: bool,
     /// `None` without `--tag`, and `Some(None)` for `--tag` without a template.
     pub tag: Option<Option<&'a OsStr>>,
 }
@@ -74,6 +80,9 @@ pub struct Command {
     program: Option<CString>,
     arguments: Vec<Argument>,
     tag: Option<Tag>,
+    /// The file descriptor whose path has replaced `{:headers}`. It is `None` if the command has no
+    /// such marker, and in a dry run.
+    headers_descriptor: Option<RawFd>,
 }
 
 /// Sizes, in bytes, that count toward the system's two limits on a command line.
@@ -101,7 +110,15 @@ impl Command {
     /// Parses and checks the command `words`, which must not be empty. The program is looked up
     /// here, so that a misspelled name is reported before any input is read.
     pub fn new(words: &[OsString], options: CommandOptions) -> Result<Self> {
-        let parse = |word: &OsString| Argument::new(options.syntax.parse(word.as_bytes()));
+        let writes_headers = headers_marker::is_in(words);
+        if writes_headers && !options.adapts {
+            return Err(Exit::Usage.because("{:headers} needs --adapt, which reads the headers"));
+        }
+        let headers_descriptor =
+            (writes_headers && !options.is_dry_run).then(headers_marker::unused_descriptor);
+        let parse = |word: &OsString| {
+            Argument::new(options.syntax.parse(&headers_marker::replace(word, headers_descriptor)))
+        };
         let mut words = words.to_vec();
         if !words.iter().any(|word| parse(word).has_marker()) {
             checks::reject_field_lookalike(&words, options.syntax)?;
@@ -117,7 +134,12 @@ impl Command {
         let name = words[0].clone();
         let program = (!arguments[0].has_marker()).then(|| find_program(&name)).transpose()?;
         let tag = options.tag.map(|template| Tag::parse(template, options.syntax)).transpose()?;
-        Ok(Self { name, program, arguments, tag })
+        Ok(Self { name, program, arguments, tag, headers_descriptor })
+    }
+
+    /// Returns the file descriptor under which each try must be given a file for its headers.
+    pub fn headers_descriptor(&self) -> Option<RawFd> {
+        self.headers_descriptor
     }
 
     /// Returns the fields of a record that the markers in the command and the tag refer to.

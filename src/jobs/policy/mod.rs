@@ -1,7 +1,7 @@
 //! Decides what happens to a job after each try, and whether the run goes on.
 //!
 //! The policy is given the time, starts no process and writes nothing, so its rules are tested on
-//! made-up tries. `follow_up.rs` carries its decisions out. There are three groups of rules:
+//! made-up tries. `follow_up.rs` carries its decisions out. There are four groups of rules:
 //!
 //! - **Retries.** A failed try is retried up to `--retries` times, after a delay that doubles. A
 //!   *final* failure, which no further try could fix, is never retried.
@@ -11,6 +11,8 @@
 //!   against the job if it is the job's first, or if another job of the same key has succeeded
 //!   since the job's previous refusal. A job with many strikes stops affecting the rate, and
 //!   finally fails.
+//! - **Reported limits.** If the headers of a reply say how much of a limit remains, the job's key
+//!   is *held* whenever its tries have used that up (see `refusals/budget.rs`).
 //! - **Halting.** The run halts on `--halt-after` (see `halt.rs`), or if the server will not accept
 //!   requests for a very long time.
 
@@ -24,9 +26,11 @@ use std::time::Duration;
 
 use self::halt::Streaks;
 use super::job::Job;
-use super::refusals::{NoRetry, RecentRefusals, RefusalDetector, retry_after};
+use super::refusals::{
+    Budgets, Cause, Evidence, NoRetry, RecentRefusals, Refusal, RefusalDetector,
+};
 use super::tries::{Ending, Try};
-use crate::input::Role;
+use crate::input::{Key, Role};
 use crate::pace::{LONGEST_RETRY_AFTER, Reply, Time};
 
 /// The delay before a retry doubles until it reaches this value.
@@ -62,6 +66,8 @@ pub struct Rules {
     pub no_retry: NoRetry,
     /// Recognises a server's refusals. This is `Some` exactly when `--adapt` is given.
     pub detector: Option<RefusalDetector>,
+    /// Whether the command has `{:headers}`, so that tries can report the server's limits.
+    pub reads_headers: bool,
     pub halt_after: Option<NonZeroUsize>,
 }
 
@@ -73,6 +79,8 @@ pub struct Decision {
     pub was_refused: bool,
     /// What to report to the `--adapt` controller, if anything.
     pub reply: Option<Reply>,
+    /// If the hold on the job's key has changed, the time before which no try of that key may start.
+    pub hold: Option<Time>,
     /// If the run has to halt, the message that says why. This is set at most once in a run.
     pub halt: Option<String>,
 }
@@ -121,6 +129,7 @@ pub struct Policy {
     /// The history of each job that has started and may get another try, by the job's number.
     histories: HashMap<u64, History>,
     refusals: RecentRefusals,
+    budgets: Budgets,
     /// The streaks of failed jobs. This is `Some` exactly when `--halt-after` is given.
     streaks: Option<Streaks>,
     has_halted: bool,
@@ -131,6 +140,7 @@ impl Policy {
         Self {
             histories: HashMap::new(),
             refusals: RecentRefusals::default(),
+            budgets: Budgets::default(),
             streaks: rules.halt_after.map(Streaks::new),
             has_halted: false,
             rules,
@@ -145,24 +155,36 @@ impl Policy {
         })
     }
 
+    /// Records that the process of a try of `key` starts at `now`. If that uses up a reported
+    /// limit, returns the time before which no other try of `key` may start.
+    pub fn note_start(&mut self, key: Key, now: Time) -> Option<Time> {
+        if self.rules.reads_headers { self.budgets.start_try(key, now) } else { None }
+    }
+
     /// Decides what follows the try `ended`. [`Self::note_turn`] must have been called for its job.
     pub fn decide(&mut self, ended: &Try, now: Time) -> Decision {
         let number = ended.job.number();
         let mut history = self.histories.remove(&number).expect("the job has had a turn");
         history.tries = ended.number;
-        history.was_refused = self.is_refusal(ended);
-        let mut decision = if history.was_refused {
-            self.after_refusal(ended, &mut history, now)
+        let refusal = self.refusal(ended);
+        history.was_refused = refusal.is_some();
+        let mut decision = if let Some(refusal) = refusal {
+            self.after_refusal(ended, refusal, &mut history, now)
         } else {
             let next = self.after_other_ending(ended, &mut history, now);
             let reply = self.reply_unless_refused(ended);
-            Decision { next, was_refused: false, reply, halt: None }
+            Decision { next, was_refused: false, reply, hold: None, halt: None }
         };
         if let Next::Retry { .. } | Next::Requeue { .. } = decision.next {
             self.histories.insert(number, history);
         }
+        let key = ended.job.key();
+        decision.hold = self.budgets.end_try(key, ended.started_at, ended.response.as_ref(), now);
+        let endless_hold =
+            self.budgets.firm_hold(key).and_then(|until| excessive_wait(until.since(now)));
         let too_many_failures = self.update_streaks(&decision.next, history.position);
-        decision.halt = decision.halt.or(too_many_failures).filter(|_| !self.has_halted);
+        decision.halt =
+            decision.halt.or(endless_hold).or(too_many_failures).filter(|_| !self.has_halted);
         self.has_halted |= decision.halt.is_some();
         decision
     }
@@ -182,13 +204,17 @@ impl Policy {
         self.rules.detector.is_some()
     }
 
-    fn is_refusal(&self, ended: &Try) -> bool {
-        let (Some(detector), Ending::Exited(status)) = (&self.rules.detector, &ended.ending) else {
-            return false;
-        };
-        ended.ending != Ending::SUCCESS
-            && detector.is_refusal(*status, &ended.stderr, ended.job.segment().text())
-            && !self.is_final(ended)
+    /// Returns the server's refusal of the try `ended`, unless there is none or it is final.
+    fn refusal(&self, ended: &Try) -> Option<Refusal> {
+        let Ending::Exited(status) = ended.ending else { return None };
+        let refusal = self.rules.detector.as_ref()?.detect(Evidence {
+            status,
+            response: ended.response.as_ref(),
+            stderr: &ended.stderr,
+            record: ended.job.segment().text(),
+            wall_time: ended.wall_time,
+        });
+        refusal.filter(|_| !self.is_final(ended))
     }
 
     /// Returns whether the failed try `ended` shows that no further try could succeed.
@@ -203,17 +229,17 @@ impl Policy {
     }
 
     /// Applies the refusal rules to a try that the server refused.
-    fn after_refusal(&mut self, ended: &Try, history: &mut History, now: Time) -> Decision {
-        let mut halt = None;
-        let mut retry_after = retry_after(&ended.stderr, ended.wall_time);
+    fn after_refusal(
+        &mut self,
+        ended: &Try,
+        refusal: Refusal,
+        history: &mut History,
+        now: Time,
+    ) -> Decision {
+        let mut halt = refusal.wait.and_then(excessive_wait);
         // An excessive wait is kept from the controller, because a named bucket would make every
         // other run wait that long too.
-        if let Some(wait) = retry_after.take_if(|wait| *wait > LONGEST_RETRY_AFTER) {
-            let days = wait.as_secs() / 86_400;
-            halt = Some(format!(
-                "the server asks for a wait of {days} days or more, so no more jobs are started"
-            ));
-        }
+        let retry_after = refusal.wait.filter(|_| halt.is_none());
         let is_strike =
             self.refusals.note_refusal(ended.job.key(), ended.job.number(), retry_after, now);
         history.strikes += u32::from(is_strike);
@@ -221,6 +247,13 @@ impl Policy {
             halt = Some("the server has refused for an hour, so no more jobs are started".into());
         }
 
+        let reply = match refusal.cause {
+            Cause::Unavailable => Reply::Unavailable { retry_after },
+            // The key's budget waits for the reset, so the rate can stay. But if the same job is
+            // refused again with no success in between, the reported reset was wrong.
+            Cause::ReportedLimit if is_strike => Reply::Failure,
+            Cause::ReportedLimit | Cause::RateLimit => Reply::Refusal { retry_after },
+        };
         let blames_record =
             is_strike && history.strikes >= STRIKES_TO_SUSPECT && retry_after.is_none();
         let (reply, after_starts) = if blames_record {
@@ -230,22 +263,22 @@ impl Policy {
         } else {
             // A job that is refused twice with no success in between lets a new job go first, so
             // that one bad record cannot be the controller's probe forever.
-            (Reply::Refusal { retry_after }, u64::from(!is_strike))
+            (reply, u64::from(!is_strike))
         };
         let next = if history.strikes < STRIKES_TO_FAIL {
             Next::Requeue { after_starts }
         } else {
             Next::Fail { cause: format!("refused {STRIKES_TO_FAIL} times while others succeeded") }
         };
-        Decision { next, was_refused: true, reply: Some(reply), halt }
+        Decision { next, was_refused: true, reply: Some(reply), hold: None, halt }
     }
 
     /// Applies the retry rules to a try that the server did not refuse.
     fn after_other_ending(&self, ended: &Try, history: &mut History, now: Time) -> Next {
-        if ended.ending == Ending::SUCCESS {
+        if ended.has_succeeded() {
             return Next::Succeed;
         }
-        let cause = ended.ending.cause();
+        let cause = ended.cause();
         if ended.ending.is_interruption() {
             return Next::Abandon { cause };
         }
@@ -266,7 +299,7 @@ impl Policy {
         // for the reply to its probe.
         if !self.adapts() || ended.job.segment().role == Role::Exempt {
             None
-        } else if ended.ending == Ending::SUCCESS {
+        } else if ended.has_succeeded() {
             self.refusals.note_success(ended.job.key());
             Some(Reply::Success)
         } else {
@@ -293,4 +326,12 @@ impl Policy {
         }
         None
     }
+}
+
+/// Returns the message with which the run halts if the server asks for `wait`, and that is too long.
+fn excessive_wait(wait: Duration) -> Option<String> {
+    let days = wait.as_secs() / 86_400;
+    (wait > LONGEST_RETRY_AFTER).then(|| {
+        format!("the server asks for a wait of {days} days or more, so no more jobs are started")
+    })
 }

@@ -5,6 +5,7 @@ use std::time::UNIX_EPOCH;
 use super::*;
 use crate::input::{Framing, Key, Segment};
 use crate::jobs::output::Output;
+use crate::jobs::refusals::Response;
 use crate::pace::tests::{SECOND, ms};
 use crate::sys::Status;
 
@@ -25,6 +26,7 @@ impl Bench {
             retry: RetryPolicy { retries, delay: SECOND },
             no_retry: NoRetry::default(),
             detector: Some(RefusalDetector::default()),
+            reads_headers: true,
             halt_after: NonZeroUsize::new(halt_after),
         });
         Self { policy, now: ms(0), key: Key::NONE }
@@ -43,6 +45,17 @@ impl Bench {
     }
 
     fn end(&mut self, job: u64, ending: Ending, stderr: &str) -> Decision {
+        self.end_with_headers(job, ending, stderr, "")
+    }
+
+    fn end_with_headers(
+        &mut self,
+        job: u64,
+        ending: Ending,
+        stderr: &str,
+        headers: &str,
+    ) -> Decision {
+        self.policy.note_start(self.key, self.now);
         let job = self.job(job);
         let ended = Try {
             number: self.policy.note_turn(&job).tries + 1,
@@ -53,6 +66,7 @@ impl Bench {
             ending,
             stdout: Output::empty(),
             stderr: stderr.into(),
+            response: Response::parse(headers.as_bytes(), UNIX_EPOCH),
         };
         self.policy.decide(&ended, self.now)
     }
@@ -118,7 +132,8 @@ fn a_refused_job_runs_again_without_retries_until_it_succeeds() {
     let mut bench = Bench::new(0, 1);
     for after_starts in [0, 1, 1] {
         let next = Next::Requeue { after_starts };
-        let expected = Decision { next, was_refused: true, reply: Some(REFUSAL), halt: None };
+        let expected =
+            Decision { next, was_refused: true, reply: Some(REFUSAL), hold: None, halt: None };
         assert_eq!(bench.refuse(1), expected);
     }
     let success = bench.succeed(1);
@@ -194,4 +209,23 @@ fn new_jobs_wait_while_a_streak_of_retries_is_pending() {
     assert!(bench.policy.may_halt());
     bench.succeed(1);
     assert!(!bench.policy.may_halt());
+}
+
+#[test]
+fn a_refusal_by_a_reported_limit_holds_the_key_and_leaves_the_rate_unless_it_repeats() {
+    let mut bench = Bench::new(0, 0);
+    let headers = "HTTP/2 403\nRateLimit: a;r=0;t=30\nRetry-After: 40";
+    let first = bench.end_with_headers(1, Ending::SUCCESS, "", headers);
+    assert_eq!(first.next, Next::Requeue { after_starts: 0 });
+    assert_eq!((first.reply, first.hold), (Some(Reply::Failure), Some(ms(40_000))));
+    bench.now = ms(40_000);
+    let second = bench.end_with_headers(1, Ending::SUCCESS, "", headers);
+    assert_eq!(second.reply, Some(Reply::Refusal { retry_after: Some(SECOND * 40) }));
+}
+
+#[test]
+fn the_controller_is_told_which_refusals_were_503s() {
+    let reply = Some(Reply::Unavailable { retry_after: None });
+    assert_eq!(Bench::new(0, 0).end(1, FAILURE, "HTTP 503").reply, reply);
+    assert_eq!(Bench::new(0, 0).end_with_headers(1, FAILURE, "", "HTTP/2 529").reply, reply);
 }

@@ -1,81 +1,105 @@
-//! Under `--adapt`: recognises a server's refusals, and remembers the recent ones for the policy.
+//! Recognises a server's refusals under `--adapt`. A *refusal* is a try that the server turned away
+//! because tries are coming too fast, or because it is overloaded.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `headers` | Parses the HTTP headers that a try wrote to `{:headers}`. |
+//! | `stderr` | Searches the stderr of a try that wrote no headers. |
+//! | `budget` | Stops tries before a limit that the headers report is exceeded. |
+//! | `recent` | Remembers the refusals since the last success. |
 
-mod detect;
-
-use std::collections::{HashMap, HashSet};
-use std::time::Duration;
-
-pub use self::detect::{NoRetry, RefusalDetector, retry_after};
-use crate::input::Key;
-use crate::pace::Time;
-
-/// The run halts after refusals with no success for this long, plus the longest Retry-After.
-const PATIENCE: Duration = Duration::from_secs(3_600);
-/// The controller probes at least once a minute. So a gap this long between refusals means that
-/// something else, such as a quota, was holding tries back, and the outage is counted afresh.
-const LONGEST_BREAK: Duration = Duration::from_secs(600);
-
-/// A series of refusals with no success of any key in between.
-#[derive(Clone, Copy)]
-struct Outage {
-    first_refusal: Time,
-    last_refusal: Time,
-    longest_retry_after: Duration,
-}
-
-#[derive(Default)]
-pub struct RecentRefusals {
-    /// For each key, the numbers of the jobs that have been refused since the key's last success.
-    since_success: HashMap<Key, HashSet<u64>>,
-    outage: Option<Outage>,
-}
-
-impl RecentRefusals {
-    pub fn note_success(&mut self, key: Key) {
-        self.since_success.remove(&key);
-        self.outage = None;
-    }
-
-    /// Records that the job `number` was refused. Returns whether this is the job's first refusal
-    /// since the last success of `key`.
-    pub fn note_refusal(
-        &mut self,
-        key: Key,
-        number: u64,
-        retry_after: Option<Duration>,
-        now: Time,
-    ) -> bool {
-        self.outage.take_if(|it| now > it.last_refusal + it.longest_retry_after + LONGEST_BREAK);
-        let outage = self.outage.get_or_insert(Outage {
-            first_refusal: now,
-            last_refusal: now,
-            longest_retry_after: Duration::ZERO,
-        });
-        outage.last_refusal = now;
-        outage.longest_retry_after =
-            outage.longest_retry_after.max(retry_after.unwrap_or_default());
-        self.since_success.entry(key).or_default().insert(number)
-    }
-
-    /// Returns whether the server has refused every try for so long that the run should halt.
-    pub fn is_hopeless(&self, now: Time) -> bool {
-        self.outage.is_some_and(|it| now >= it.first_refusal + it.longest_retry_after + PATIENCE)
-    }
-}
-
+mod budget;
+mod headers;
+mod recent;
+mod stderr;
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::pace::tests::{SECOND, ms};
+mod tests;
 
-    #[test]
-    fn an_hour_with_no_success_beyond_the_longest_wait_is_hopeless() {
-        let mut refusals = RecentRefusals::default();
-        refusals.note_refusal(Key(0), 7, Some(SECOND * 7_200), ms(0));
-        refusals.note_refusal(Key(0), 7, Some(SECOND), ms(7_200_000));
-        assert!(!refusals.is_hopeless(ms(10_799_999)));
-        assert!(refusals.is_hopeless(ms(10_800_000)));
-        refusals.note_success(Key(1));
-        assert!(!refusals.is_hopeless(ms(10_800_000)));
+use std::time::{Duration, SystemTime};
+
+use regex::bytes::Regex;
+
+pub use self::budget::Budgets;
+pub use self::headers::Response;
+pub use self::recent::RecentRefusals;
+pub use self::stderr::NoRetry;
+use self::stderr::Signs;
+use crate::sys::Status;
+
+/// The exit status by which a job says that it was refused: `EX_TEMPFAIL` of sysexits.h.
+const TEMPORARY_FAILURE: Status = Status::Exited(75);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Refusal {
+    pub cause: Cause,
+    /// How long the server asks the client to wait, if it says so.
+    pub wait: Option<Duration>,
+}
+
+/// Why a server refused a try.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    /// Tries are coming too fast, and the server does not say what its limit is.
+    RateLimit,
+    /// The headers report that nothing remains of a limit, and when that limit resets.
+    ReportedLimit,
+    /// The server answered 503 or 529, which may or may not depend on the rate.
+    Unavailable,
+}
+
+/// Everything from which a refusal can be recognised, for a try that has exited.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    pub status: Status,
+    pub response: Option<&'a Response>,
+    pub stderr: &'a [u8],
+    /// The job's record. Text in `stderr` that only quotes the record is ignored.
+    pub record: &'a [u8],
+    /// When the try ended. A date in a Retry-After is converted to a wait from this time.
+    pub wall_time: SystemTime,
+}
+
+#[derive(Debug, Default)]
+pub struct RefusalDetector {
+    /// The pattern given with `--refused`, which replaces the default signs in stderr.
+    pub custom: Option<Regex>,
+}
+
+impl RefusalDetector {
+    /// Returns the refusal that `evidence` shows, if any.
+    pub fn detect(&self, evidence: Evidence) -> Option<Refusal> {
+        let Evidence { status, response, stderr, record, wall_time } = evidence;
+        if let Some(refusal) = response.and_then(refusal_in_headers) {
+            return Some(refusal);
+        }
+        if status == Status::Exited(0) {
+            return None;
+        }
+        let signs = Signs::find(stderr, record, wall_time);
+        let is_declared = status == TEMPORARY_FAILURE
+            || self.custom.as_ref().is_some_and(|pattern| pattern.is_match(stderr));
+        let uses_signs = self.custom.is_none() && response.is_none();
+        let cause = if is_declared || (uses_signs && signs.show_rate_limit()) {
+            Cause::RateLimit
+        } else if uses_signs && signs.show_unavailable() {
+            Cause::Unavailable
+        } else {
+            return None;
+        };
+        let wait = response.and_then(|response| response.retry_after).or(signs.retry_after);
+        Some(Refusal { cause, wait: wait.filter(|wait| !wait.is_zero()) })
+    }
+}
+
+fn refusal_in_headers(response: &Response) -> Option<Refusal> {
+    let retry_after = response.retry_after.filter(|wait| !wait.is_zero());
+    if response.is_unavailable() {
+        Some(Refusal { cause: Cause::Unavailable, wait: retry_after })
+    } else if !response.is_rate_limited() {
+        None
+    } else if let Some(reset) = response.exhausted_limits().filter_map(|limit| limit.reset).max() {
+        Some(Refusal { cause: Cause::ReportedLimit, wait: Some(reset) })
+    } else {
+        Some(Refusal { cause: Cause::RateLimit, wait: retry_after })
     }
 }

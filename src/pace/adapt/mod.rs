@@ -71,7 +71,6 @@ pub enum Reply {
         retry_after: Option<Duration>,
     },
     /// The server answered 503 or 529, which may be a rate limit or a random error.
-    #[cfg_attr(not(test), expect(dead_code))]
     Unavailable {
         retry_after: Option<Duration>,
     },
@@ -140,7 +139,6 @@ impl Controller {
 
     /// Lets no try start before `until`, without lowering the rate. Each call replaces the previous
     /// hold, so a time in the past lifts it.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn hold(&mut self, until: Time) {
         self.held_until = Some(until);
     }
@@ -226,8 +224,13 @@ impl Controller {
         self.estimate.is_some() && !self.is_paused() && self.cycle.accepted == 0
     }
 
-    /// Returns whether the server has ever refused a try, or is keeping the next try waiting.
-    pub fn was_refused(&self) -> bool {
+    /// Returns the end of the [`hold`](Self::hold) that is in force at `now`, if any.
+    pub fn held_until(&self, now: Time) -> Option<Time> {
+        self.held_until.filter(|&until| until > now)
+    }
+
+    /// Returns whether the controller has heard of a refusal or a hold, which a new one would not know.
+    pub fn is_worth_keeping(&self) -> bool {
         self.is_paused()
             || self.estimate.is_some()
             || self.cycle.had_sporadic_error

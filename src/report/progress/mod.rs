@@ -117,6 +117,7 @@ fn describe_obstacle(counts: &Counts, now: Time) -> Option<String> {
         Obstacle::Booked { .. } => None,
         Obstacle::Quota { until, .. } => wait("quota used up", until),
         Obstacle::Refused { until } => wait("refused", until),
+        Obstacle::Reported { until } => wait("server's limit used up", until),
     }
 }
 
