@@ -1,5 +1,5 @@
 //! `--adapt` beside GNU parallel's `--delay auto`, with curl against nginx's `limit_req`.
-//! The picture docs/adapt.svg is drawn from the same runs.
+//! The same runs are drawn in a picture under target/, of which docs/adapt.svg is a copy.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::run::{heading, output, row};
 use crate::servers::{Access, Proxy, Server};
 
-/// Requests a second. Both tools start at five times as many.
+/// The limit of nginx, in requests per second. Both tools start at five times that rate.
 const LIMIT: u32 = 20;
 const BURST: u32 = 5;
 const RECORDS: usize = 1_000;
@@ -28,7 +28,7 @@ const REFUSED: &str = "#cf222e";
 
 struct Run {
     tool: &'static str,
-    /// Times are from the first request.
+    /// The accepted requests. All times are in seconds since the run's first request.
     accepted: Vec<Access>,
     refused: Vec<Access>,
 }
@@ -39,12 +39,12 @@ pub fn against_nginx() {
     for run in &runs {
         row(run.tool, run.cells());
     }
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/adapt.svg");
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("adapt.svg");
     std::fs::write(&path, picture(&runs)).unwrap();
     println!("\n{}", path.display());
 }
 
-/// Three runs that share a name, and a third of the records each.
+/// Measures three runs that share a name, each with a third of the records.
 pub fn under_one_name() {
     heading(&["Store", "Done once", "Seconds", "Goodput %", "Refusals", "Refused %"]);
     let (home, redis) = (TempDir::new().unwrap(), Server::redis(&[]));
@@ -91,7 +91,7 @@ impl Run {
         self.accepted[self.accepted.len() - 1].time
     }
 
-    /// How many requests were accepted and refused in each second.
+    /// Returns the numbers of accepted and refused requests in each second.
     fn each_second(&self) -> impl Iterator<Item = [f64; 2]> {
         (0..=self.seconds() as u32).map(|second| {
             let count = |log: &[Access]| log.iter().filter(|it| it.time as u32 == second).count();
@@ -100,7 +100,7 @@ impl Run {
     }
 }
 
-/// A panel for each run, with a bar for each second.
+/// Draws an SVG picture with a panel for each run and a bar for each second.
 fn picture(runs: &[Run]) -> String {
     let seconds = runs.iter().map(Run::seconds).fold(0.0, f64::max).ceil();
     let bars = runs.iter().flat_map(Run::each_second);

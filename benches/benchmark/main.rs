@@ -13,6 +13,7 @@ mod keys;
 #[path = "../../tests/support/limiter.rs"]
 mod limiter;
 mod named;
+mod overload;
 mod pacing;
 mod picture;
 mod quotas;
@@ -44,6 +45,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("network", named::across_a_network),
     ("quotas", quotas::against_servers),
     ("adapt", adapt::against_nginx),
+    ("overload", overload::for_a_minute),
+    ("long-overload", overload::for_ten_minutes),
     ("shared-adapt", adapt::under_one_name),
     ("dry-run", replay::dry_runs),
     ("replay", replay::precision),
