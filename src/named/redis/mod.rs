@@ -149,7 +149,7 @@ fn format_prefix() -> String {
 
 /// Applies the requests in `journal` to its first line. Returns the resulting ledger, and the
 /// answer to the last request.
-fn replay(journal: &[u8]) -> Result<(Ledger, Option<Answer>), StoreError> {
+pub fn replay(journal: &[u8]) -> Result<(Ledger, Option<Answer>), StoreError> {
     if !journal.starts_with(format_prefix().as_bytes()) {
         return Ok((format::decode(journal, None)?, None));
     }

@@ -1,5 +1,6 @@
-//! What any version has stored has to stay readable. The files are what 0.1.0 and 0.2.0 wrote, and
-//! the figures what `ctl status` of those versions showed.
+//! State that any release has stored must stay readable. Each file in `tests/cli/named/stored` was
+//! written by the release in its name, and the expected figures are what `ctl status` of that
+//! release showed.
 
 use serde_json::{Value, json};
 
@@ -11,7 +12,8 @@ fn stored(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/cli/named/stored/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-/// The status at the time of the last change, after a migration.
+/// Converts the stored state `name` to the current format, and returns its status at the time of
+/// its last change.
 fn migrated(name: &str, modified: Option<StoreTime>) -> Value {
     let ledger = decode(&stored(name), modified).unwrap();
     assert!(encode(&ledger).starts_with(b"{\"leaky\":3,"));
@@ -33,6 +35,45 @@ fn format_3_is_read_whole() {
     assert_eq!(String::from_utf8(encode(&ledger)).unwrap().trim_end(), FORMAT_3);
     let status = status(&ledger, StoreTime(ms(5000)));
     assert_eq!(json!([status["adapted_rate"], status["refused_for_s"]]), json!(["5/s", 3.0]));
+}
+
+#[test]
+fn files_of_0_3_0_are_read_whole() {
+    for (scenario, turns, waiting, next_turn_s, quotas) in [
+        ("orders", 2, 0, 10800.0, json!([["5/day", 2], ["100/h", 7.5]])),
+        ("waiters", 1, 2, 3598.0, json!([["1/day", 1]])),
+        ("refused", 1, 0, 0.0, json!([])),
+        ("refund", 41, 0, 0.0, json!([["100/day", 41]])),
+    ] {
+        let name = format!("0.3.0-file-{scenario}");
+        let content = stored(&name);
+        assert_eq!(encode(&decode(&content, None).unwrap()).trim_ascii(), content.trim_ascii());
+        let status = migrated(&name, None);
+        let shown = json!([status["turns"], status["waiting"], used(&status)]);
+        assert_eq!(shown, json!([turns, waiting, quotas]), "{name}");
+        assert_eq!(seconds(&status, "next_turn_s"), next_turn_s, "{name}");
+    }
+    let orders = migrated("0.3.0-file-orders", None);
+    assert_eq!(json!([orders["paused"], orders["rate"]]), json!([true, "8/day"]));
+    // The Retry-After is an hour, and the other runs wait one second more, for the probe.
+    assert_eq!(seconds(&migrated("0.3.0-file-refused", None), "refused_for_s"), 3601.0);
+}
+
+/// Runs of different releases may share a journal, so they must write the same requests and compute
+/// the same ledger from them. Each checkpoint is the ledger that 0.3.0 computed from the journal.
+#[test]
+#[cfg(feature = "redis")]
+fn journals_of_0_3_0_replay_to_the_same_ledger() {
+    for scenario in ["orders", "waiters", "refused", "refund", "overdraft"] {
+        let journal = String::from_utf8(stored(&format!("0.3.0-redis-{scenario}"))).unwrap();
+        let (ledger, _) = redis::replay(journal.as_bytes()).unwrap();
+        let checkpoint = stored(&format!("0.3.0-redis-{scenario}-checkpoint"));
+        assert!(encode(&ledger) == checkpoint, "{scenario}: {ledger:?}");
+        for line in journal.lines().skip(1) {
+            let entry: (u64, Request) = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::to_string(&entry).unwrap(), line);
+        }
+    }
 }
 
 #[test]
