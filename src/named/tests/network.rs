@@ -1,4 +1,5 @@
-//! Real clients and a real ledger, with a simulated network, clocks and writers between them.
+//! A simulation on virtual time: real clients and a real ledger, connected by a simulated network,
+//! and driven by simulated writers.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -20,27 +21,32 @@ enum Journey {
 pub struct Run {
     client: LeaseClient,
     one_way: Duration,
-    /// The units in each record, how many are left to send, and what each uses of the quota.
+    /// The size of the next record, in the rate's unit.
     pub record: u64,
+    /// The number of units that the run has yet to send.
     pub left: u64,
+    /// The next record's cost to the quota.
     pub cost: Cost,
     /// The lengths of the input's lines, repeated endlessly. If empty, all have `record` units.
     pub lines: Vec<u64>,
     /// The bytes in one read. The limit is shown the lines up to the end of the current read.
     pub read_size: u64,
-    /// The lengths of the lines of the current read that have not been sent.
-    read: VecDeque<u64>,
+    /// The offsets in the input at which the unsent lines of the current read end.
+    line_ends: VecDeque<u64>,
+    bytes_sent: u64,
     lines_read: usize,
-    /// If there are any, the costs of the next records, in a ring.
+    /// The quota costs of the following records, repeated endlessly. If empty, all records cost
+    /// `cost`.
     pub next_costs: VecDeque<Cost>,
-    /// How long the outlet takes for each record, if it takes them one at a time.
+    /// How long each job takes if the run starts one job per record, or `None` if it writes to
+    /// stdout.
     pub job: Option<Duration>,
-    /// When the input comes.
+    /// When the run has its next record ready.
     pub ready_at: Time,
     pub dies_at: Time,
-    /// When what left, by the true time.
+    /// The time and the size in units of every write so far.
     pub sent: Vec<(Time, u64)>,
-    /// The tries that await their reply.
+    /// The start time and the future reply of each try that is still running.
     tries: VecDeque<(Time, Reply)>,
     wake_at: Time,
     journey: Option<(Time, Journey)>,
@@ -60,7 +66,8 @@ impl Run {
             cost: Cost::ZERO,
             lines: Vec::new(),
             read_size: 64 << 10,
-            read: VecDeque::new(),
+            line_ends: VecDeque::new(),
+            bytes_sent: 0,
             lines_read: 0,
             next_costs: VecDeque::new(),
             job: None,
@@ -101,28 +108,32 @@ impl Run {
             .unwrap_or(Time::NEVER)
     }
 
-    /// Refills `read` once all of its lines have been sent.
+    /// Reads more of `lines` once the current read has been sent.
     fn read_lines(&mut self) {
-        let mut bytes = if self.read.is_empty() { 0 } else { self.read_size };
-        while bytes < self.read_size && !self.lines.is_empty() {
-            let line = self.lines[self.lines_read % self.lines.len()];
-            self.read.push_back(line);
+        if self.lines.is_empty() || !self.line_ends.is_empty() {
+            return;
+        }
+        let mut end = self.bytes_sent;
+        while end < self.bytes_sent + self.read_size {
+            end += self.lines[self.lines_read % self.lines.len()];
+            self.line_ends.push_back(end);
             self.lines_read += 1;
-            bytes += line;
         }
     }
 
     /// Removes the lines that `grant` allows, as the bucket would, and returns their bytes.
     fn take_lines(&mut self, grant: Grant) -> u64 {
-        let mut bytes = 0;
-        while bytes < grant.units && bytes + self.read[0] <= grant.max_units {
-            bytes += self.read.pop_front().unwrap();
+        let start = self.bytes_sent;
+        while self.bytes_sent - start < grant.units && self.line_ends[0] - start <= grant.max_units
+        {
+            self.bytes_sent = self.line_ends.pop_front().unwrap();
             self.read_lines();
         }
-        bytes
+        self.bytes_sent - start
     }
 
-    /// What the writer does when it wakes.
+    /// Simulates one wake-up of the writer, which sends a turn if one is due. The next wake-up is
+    /// late by `jitter`.
     fn write(&mut self, now: Time, jitter: Duration, server: Option<&mut Server>) {
         while let Some(&(started, reply)) = self.tries.front().filter(|it| it.0 + REPLY_TIME <= now)
         {
@@ -135,19 +146,14 @@ impl Run {
             return self.client.idle().unwrap();
         }
         self.read_lines();
-        self.record = self.read.front().copied().unwrap_or(self.record);
+        self.record = self.line_ends.front().map_or(self.record, |end| end - self.bytes_sent);
         let total = if self.job.is_some() { self.record } else { self.left };
         let (demand, costs) =
             (Demand { first: self.record, total, since }, Costs::of(&[self.cost]));
         let record_at = |offset| {
-            let mut start = 0;
-            for &line in &self.read {
-                if offset < start + line {
-                    return start..start + line;
-                }
-                start += line;
-            }
-            start..start
+            let index = self.line_ends.partition_point(|&end| end <= self.bytes_sent + offset);
+            let start = if index == 0 { 0 } else { self.line_ends[index - 1] - self.bytes_sent };
+            start..self.line_ends.get(index).map_or(start, |end| end - self.bytes_sent)
         };
         let backlog = Backlog { units: self.left, record_at: &record_at };
         let due = self.client.deadline(demand, backlog, &costs, now).unwrap();
@@ -177,11 +183,11 @@ pub struct Network {
     pub ledger: Ledger,
     /// What the store's clock reads at time zero.
     pub store_epoch: Time,
-    /// By how much each wake-up is late, in turn.
+    /// The delays of successive wake-ups, repeated endlessly.
     pub jitter: Vec<Duration>,
     /// Whether one answer in 40 is lost.
     pub loses_answers: bool,
-    /// With one, the runs adapt to it.
+    /// The server that the runs send their tries to, if they use `--adapt`.
     server: Option<Server>,
     now: Time,
     wakes: usize,
@@ -248,7 +254,7 @@ impl Network {
         self
     }
 
-    /// What all runs sent, in order.
+    /// Returns the writes of all runs, sorted by time.
     pub fn merged(&self) -> Vec<(Time, u64)> {
         let mut merged: Vec<_> = self.runs.iter().flat_map(|run| run.sent.clone()).collect();
         merged.sort();
@@ -259,14 +265,16 @@ impl Network {
         self.merged().into_iter().map(|(at, _)| at).collect()
     }
 
-    /// The share of `rate` that was used in a span, and the worst-served run's of an equal part.
+    /// Returns the fraction of `rate` that all runs used between `from` and `to`, and the smallest
+    /// share of any run, as a fraction of an equal share.
     pub fn shares(&self, rate: Rate, from: Time, to: Time) -> (f64, f64) {
         let units = self.runs.iter().map(|run| run.units_between(from, to) as f64);
         let (all, least) = (units.clone().sum::<f64>(), units.fold(f64::MAX, f64::min));
         (all / rate.amount_in(to.since(from)) as f64, least * self.runs.len() as f64 / all)
     }
 
-    /// By how much the output ever ran ahead of a perfect drip at 1.05 times `rate`.
+    /// Returns how far the merged output ever ran ahead of a perfectly even output at 1.05 times
+    /// `rate`.
     pub fn burst(&self, rate: Rate) -> Duration {
         let (mut due, mut worst) = (Time::LONG_AGO, Duration::ZERO);
         for (at, units) in self.merged() {
@@ -288,7 +296,7 @@ impl Network {
         worst - rate.time_for(largest)
     }
 
-    /// The most that any `window` holds of the runs' costs.
+    /// Returns the highest total cost that the runs sent within any `window`.
     pub fn fullest(&self, window: Duration) -> u64 {
         let used = |from: Time| {
             let costs =

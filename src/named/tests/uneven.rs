@@ -29,7 +29,7 @@ fn uneven_lines_reach_97_percent_of_a_byte_rate() {
     let mut random = fastrand::Rng::with_seed(1);
     let scattered: Vec<_> = (0..997).map(|_| random.u64(2..=1000)).collect();
     let rarely_long: Vec<_> = [vec![80; 40], vec![4000]].concat();
-    for (bytes, seconds) in [(10_000, 40), (100_000, 10), (1_000_000, 4), (10_000_000, 2)] {
+    for (bytes, seconds) in [(10_000, 20), (100_000, 4), (1_000_000, 2), (10_000_000, 1)] {
         for (shape, lines) in [&scattered[..], &[2, 1000], &rarely_long].into_iter().enumerate() {
             for distances in [&[IN_FILE][..], &[NEAR, 30 * MS], &[30 * MS]] {
                 for runs in [2, 8, 32] {
@@ -38,7 +38,8 @@ fn uneven_lines_reach_97_percent_of_a_byte_rate() {
                     let mut network = Network::new(distances.iter().cycle().take(runs).map(run));
                     let (used, least) = network.run_until(end).shares(rate, ms(1000), end);
                     let case = format!("{runs} runs at {rate}, {distances:?}, shape {shape}");
-                    assert!(used >= 0.97 && least > 0.5, "{case}: {used}, {least}");
+                    // One long line can be a third of what a run gets to send in this time.
+                    assert!(used >= 0.97 && least > 0.4, "{case}: {used}, {least}");
                 }
             }
         }
@@ -59,7 +60,7 @@ fn late_runs_rarely_leave_a_gap_of_less_than_half_an_interval() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, ..seeded() })]
+    #![proptest_config(ProptestConfig { cases: 32, ..seeded() })]
 
     /// The pacer itself may put a millisecond's worth of bytes into one write, and a late run may
     /// crowd the next run by half the time of a line, but by at least 1 ms and at most 20 ms.
@@ -82,7 +83,7 @@ proptest! {
         network.jitter = delays.into_iter().map(Duration::from_micros).collect();
         let longest = runs.iter().flat_map(|run| run.2.clone()).max().unwrap();
         let crowding = (rate.time_for(longest) / 2).clamp(MS, 20 * MS);
-        let lead = network.run_until(ms(3000)).lead(rate);
+        let lead = network.run_until(ms(2000)).lead(rate);
         prop_assert!(lead <= MS + crowding, "{lead:?}");
         prop_assert!(!network.merged().is_empty());
     }

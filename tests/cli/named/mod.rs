@@ -110,6 +110,7 @@ mod orders;
 for_both_stores!(
     runs_share_one_rate_and_all_get_turns,
     a_byte_rate_and_a_burst_are_shared,
+    long_lines_of_different_runs_do_not_leave_together,
     wait_takes_one_turn_or_none,
     an_interrupted_wait_costs_nothing,
     ctl_reaches_a_run_that_is_asleep,
@@ -141,6 +142,14 @@ fn a_byte_rate_and_a_burst_are_shared(bucket: &Bucket) {
         ["", "--lines"].map(|options| bucket.start(&format!("40kB/s -b 4kB {options}"), &input));
     assert!(runs.iter_mut().all(|run| run.finish().stdout == input));
     assert!(started.elapsed() >= Duration::from_millis(399));
+}
+
+fn long_lines_of_different_runs_do_not_leave_together(bucket: &Bucket) {
+    let (started, input) = (Instant::now(), format!("a\n{}\n", "b".repeat(999)));
+    let mut runs = [(); 4].map(|()| bucket.start("2500B/s --lines", &input));
+    assert!(runs.iter_mut().all(|run| run.finish().stdout == input));
+    // The last long line may leave only once the other three have been paid for, at 0.4 s each.
+    assert!(started.elapsed() >= Duration::from_millis(1200));
 }
 
 fn wait_takes_one_turn_or_none(bucket: &Bucket) {
@@ -270,10 +279,18 @@ fn format_1_opens_with_its_orders_and_what_it_owes(bucket: &Bucket) {
 /// The debts and quotas in these files lapse with time, so the unit tests check those.
 fn what_the_releases_stored_becomes_format_3(bucket: &Bucket) {
     let stored = match bucket.redis {
-        Some(_) => [include_str!("stored/0.1.0-redis"), include_str!("stored/0.2.0-redis")],
-        None => [include_str!("stored/0.1.0-file"), include_str!("stored/0.2.0-file")],
+        Some(_) => [
+            include_str!("stored/0.1.0-redis"),
+            include_str!("stored/0.2.0-redis"),
+            include_str!("stored/0.3.0-redis-orders"),
+        ],
+        None => [
+            include_str!("stored/0.1.0-file"),
+            include_str!("stored/0.2.0-file"),
+            include_str!("stored/0.3.0-file-orders"),
+        ],
     };
-    for (content, turns) in stored.into_iter().zip([1, 4]) {
+    for (content, turns) in stored.into_iter().zip([1, 4, 2]) {
         bucket.overwrite(content);
         assert_eq!(bucket.status()["paused"], true);
         bucket.ctl("resume").success();
