@@ -43,6 +43,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("many-jobs", jobs::at_scale),
     ("named", named::contention),
     ("network", named::across_a_network),
+    ("shared-evenness", named::evenness),
     ("quotas", quotas::against_servers),
     ("adapt", adapt::against_nginx),
     ("overload", overload::for_a_minute),

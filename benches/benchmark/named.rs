@@ -1,6 +1,7 @@
 //! Many processes on one named bucket, on loopback and across a simulated network.
 
 use std::fs::{self, File};
+use std::process::Child;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
@@ -94,11 +95,75 @@ pub fn across_a_network() {
     }
 }
 
-/// The `SHARING` figures of one process for each of `names`, which all lead to the same bucket.
-fn share(names: &[String], rate: u32, input: &Input, settling: f64) -> [String; 3] {
-    let runs = contend(names, &format!("{rate}/s {input}"), settling);
+/// Measures how even the merged output stays with uneven lines, and on an overloaded core.
+pub fn evenness() {
+    let (home, redis) = (TempDir::new().unwrap(), Server::redis(&[]));
+    let proxy = Proxy::to(redis.port, Duration::from_millis(30));
+    let file = format!("{}/", home.path().display());
+    let [near, far] = [redis.port, proxy.port].map(|port| format!("redis://127.0.0.1:{port}#"));
+
+    heading(&["Store, processes, rate", "% of the rate", "Most ms ahead, beyond one write"]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let input = Input::of((0..20_000).map(|_| "-".repeat(random.usize(1..1000)) + "\n"));
+    let stores =
+        [("file", [&file; 2]), ("Redis", [&near; 2]), ("Redis, half at 30 ms", [&near, &far])];
+    for (index, (store, prefixes)) in stores.into_iter().enumerate() {
+        for (processes, kilobytes) in [(2, 100), (2, 1000), (32, 100), (32, 1000)] {
+            let options = format!("{kilobytes}kB/s --lines {input}");
+            let command = |prefix| {
+                format!("leaky {options} --name '{prefix}{index}-{processes}-{kilobytes}'")
+            };
+            let commands = prefixes.iter().cycle().take(processes).map(command);
+            let lines = merged(&contend(commands, SETTLING, 4.0, |line| line.len() as u64 + 1));
+            let rate = 1000.0 * f64::from(kilobytes);
+            let figures = [100.0 * drip::rate(&lines) / rate, 1000.0 * lead(&lines, rate)];
+            let case = format!("{store}, {processes}, {kilobytes}kB/s");
+            row(&case, figures.map(|figure| format!("{figure:.1}")));
+        }
+    }
+
+    heading(&["Three at 500/s beside four busy loops", "% of the rate", "% of gaps under 1 ms"]);
+    let input = Input::short(10_000);
+    for (store, prefix) in [("file", &file), ("Redis", &near)] {
+        let busy_loop = |_| shell("exec taskset -c 0 sh -c 'while :; do :; done'").spawn().unwrap();
+        let busy_loops: Vec<_> = (0..4).map(busy_loop).collect();
+        let command = format!("taskset -c 0 leaky 500/s --name '{prefix}busy' {input}");
+        let lines = merged(&contend(vec![command; 3], SETTLING, MEASURED, |_| 1));
+        busy_loops.into_iter().for_each(terminate);
+        let short_gaps = lines.windows(2).filter(|pair| pair[1].0 - pair[0].0 < 0.001).count();
+        let shares = [drip::rate(&lines) / 500.0, short_gaps as f64 / lines.len() as f64];
+        row(store, shares.map(|share| format!("{:.2}", 100.0 * share)));
+    }
+}
+
+/// Returns the most seconds by which `lines` ever ran ahead of `rate`, beyond the largest write.
+fn lead(lines: &[Departure], rate: f64) -> f64 {
+    let (mut paid_at, mut worst, mut longest_write) = (f64::MIN, 0.0f64, 0.0f64);
+    for write in lines.chunk_by(|one, next| one.0 == next.0) {
+        let (time, bytes) = (write[0].0, write.iter().map(|line| line.1).sum::<u64>());
+        longest_write = longest_write.max(bytes as f64 / rate);
+        paid_at = paid_at.max(time) + bytes as f64 / rate;
+        worst = worst.max(paid_at - time);
+    }
+    worst - longest_write
+}
+
+fn merged(runs: &[Vec<Departure>]) -> Vec<Departure> {
     let mut merged = runs.concat();
     merged.sort_by(|a, b| a.0.total_cmp(&b.0));
+    merged
+}
+
+fn terminate(mut child: Child) {
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    child.wait().unwrap();
+}
+
+/// The `SHARING` figures of one process for each of `names`, which all lead to the same bucket.
+fn share(names: &[String], rate: u32, input: &Input, settling: f64) -> [String; 3] {
+    let commands = names.iter().map(|name| format!("leaky {rate}/s --name '{name}' {input}"));
+    let runs = contend(commands, settling, MEASURED, |_| 1);
+    let merged = merged(&runs);
     let error = 100.0 * (drip::rate(&merged) / f64::from(rate) - 1.0).abs();
     let share = 100 * runs.iter().map(Vec::len).min().unwrap() * runs.len() / merged.len();
     let burst = 1000.0 * drip::burst(&merged, rate.into());
@@ -115,28 +180,35 @@ fn now() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
 
-/// When each process's records left.
-fn contend(names: &[String], options: &str, settling: f64) -> Vec<Vec<Departure>> {
+/// Runs the leaky `commands` side by side, and returns each one's lines that left in the `measured`
+/// seconds after the first `settling` seconds. `size` gives the size of a line without its newline.
+fn contend(
+    commands: impl IntoIterator<Item = String>,
+    settling: f64,
+    measured: f64,
+    size: fn(&str) -> u64,
+) -> Vec<Vec<Departure>> {
     let home = TempDir::new().unwrap();
-    let paths: Vec<_> = (0..names.len()).map(|index| home.path().join(index.to_string())).collect();
-    let start = |(path, name)| {
-        let mut command =
-            shell(&format!("exec leaky -t=unix {options} --name '{name}' 2>/dev/null"));
-        command.stdout(File::create(path).unwrap()).spawn().unwrap()
+    let start = |(index, command): (usize, String)| {
+        let path = home.path().join(index.to_string());
+        let mut command = shell(&format!("exec {command} -t=unix 2>/dev/null"));
+        (command.stdout(File::create(&path).unwrap()).spawn().unwrap(), path)
     };
-    let children: Vec<_> = paths.iter().zip(names).map(start).collect();
+    let (children, paths): (Vec<_>, Vec<_>) = commands.into_iter().enumerate().map(start).unzip();
     let from = now() + settling;
-    thread::sleep(Duration::from_secs_f64(settling + MEASURED));
-    for mut child in children {
-        kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
-        child.wait().unwrap();
-    }
-    let measured = |path| {
-        let mut departures = drip::stamped(&fs::read_to_string(path).unwrap());
-        departures.retain(|(time, _)| (from..from + MEASURED).contains(time));
+    thread::sleep(Duration::from_secs_f64(settling + measured));
+    children.into_iter().for_each(terminate);
+    let departure = |stamped: &str| {
+        let (stamp, line) = stamped.split_once('\t').unwrap();
+        (stamp.parse().unwrap(), size(line))
+    };
+    let departures = |path| {
+        let mut departures: Vec<Departure> =
+            fs::read_to_string(path).unwrap().lines().map(departure).collect();
+        departures.retain(|(time, _)| (from..from + measured).contains(time));
         departures
     };
-    paths.iter().map(measured).collect()
+    paths.iter().map(departures).collect()
 }
 
 fn steering_delay(name: &str, round: u32) -> f64 {
