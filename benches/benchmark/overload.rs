@@ -79,7 +79,7 @@ fn without_limit(percent: u8) -> Scenario {
 
 /// Runs both tools for `seconds` in each scenario, and prints a table.
 fn compare(scenarios: &[Scenario], seconds: u32) {
-    heading(&["Server", "Tool", "Goodput %", "Refusals", "Refused %"]);
+    heading(&["Server", "Tool", "Goodput %", "Refused %", "Refused after the first reply"]);
     for group in scenarios.chunks(SCENARIOS_AT_ONCE) {
         thread::scope(|scope| {
             let mut runs = Vec::new();
@@ -97,25 +97,29 @@ fn compare(scenarios: &[Scenario], seconds: u32) {
                 }
             }
             for (scenario, tool, run) in runs {
-                let Requests { accepted, refused } = run.join().unwrap();
-                let seconds = f64::from(seconds);
-                let [accepted, refused] = [accepted, refused]
-                    .map(|times| times.iter().filter(|&&time| time < seconds).count() as f64);
-                let goodput = 100.0 * accepted / (scenario.allowed * seconds);
-                let share = 100.0 * refused / (accepted + refused);
-                let cells = [
-                    tool.into(),
-                    format!("{goodput:.0}"),
-                    refused.to_string(),
-                    format!("{share:.1}"),
-                ];
-                row(&scenario.name, cells);
+                let cells = scenario.cells(&run.join().unwrap(), seconds.into());
+                row(&scenario.name, [tool.into()].into_iter().chain(cells));
             }
         });
     }
 }
 
 impl Scenario {
+    /// Returns the table's figures for the `requests` of a run of `seconds`.
+    fn cells(&self, requests: &Requests, seconds: f64) -> [String; 3] {
+        let count = |times: &[f64], from: f64| {
+            times.iter().filter(|time| (from..seconds).contains(time)).count() as f64
+        };
+        let (accepted, refused) = (count(&requests.accepted, 0.0), count(&requests.refused, 0.0));
+        let latency = self.server.as_ref().map_or(0.0, |config| config.latency);
+        let first_reply = requests.accepted[0] + latency;
+        [
+            format!("{:.0}", 100.0 * accepted / (self.allowed * seconds)),
+            format!("{:.1}", 100.0 * refused / (accepted + refused)),
+            count(&requests.refused, first_reply).to_string(),
+        ]
+    }
+
     /// Starts this scenario's server, and runs `command`, which ends with a curl that lacks its URL.
     fn run(&self, command: &str, seconds: u32) -> Requests {
         let fetch = |url: String| {
