@@ -195,7 +195,7 @@ pub fn settings(
         syntax,
         appends_record: !args.stdin,
         trusted: args.trusted,
-        takes_batches: batch > 1,
+        batch,
         relies_on_exit_status,
         adapts: args.adapt,
         is_dry_run,

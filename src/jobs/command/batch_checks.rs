@@ -9,16 +9,17 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 use super::argument::Argument;
-use super::script::Parameters;
 use super::template::{Piece, Syntax};
 use super::{curl, interpreters, shell};
 use crate::exit::Exit;
 use crate::quote::quoted_name;
 
-const CURL_PROBLEM: &str = "--batch would give curl an argument for each record. curl would send \
-    those requests unpaced, and report only the last one's status.";
+/// The error for a curl that gets an argument for each record. An example command must follow.
+pub const CURL_PROBLEM: &str = "--batch would give curl an argument for each record. curl would \
+    send those requests unpaced, and report only the last one's status.\n\
+    Leave out --batch, or send a batch as one request:";
 
-/// Runs the checks that apply even with `--trusted`. `arguments` are the parsed `words`.
+/// Runs the checks, which apply even with `--trusted`. `arguments` are the parsed `words`.
 pub fn reject_unsuitable_arguments(
     words: &[OsString],
     arguments: &[Argument],
@@ -39,8 +40,7 @@ pub fn reject_unsuitable_arguments(
             )
         } else if is_curl {
             format!(
-                "{CURL_PROBLEM}\nLeave out --batch, or send a batch as one request: \
-                 curl -f 'URL?ids={{:url}}', or curl -f --json '[{{:json}}]' URL"
+                "{CURL_PROBLEM} curl -f 'URL?ids={{:url}}', or curl -f --json '[{{:json}}]' URL"
             )
         } else if is_url_or_assignment(argument) {
             format!(
@@ -98,35 +98,4 @@ fn has_adjacent_lists(argument: &Argument) -> bool {
         }
     }
     false
-}
-
-/// Rejects a shell script that gets an argument for each record, but reads no further than the
-/// arguments of a batch of one record, as in `sh -c 'wc "$1"' _ {}`.
-pub fn reject_script_for_one_record(words: &[OsString], arguments: &[Argument]) -> Result<()> {
-    for script in shell::scripts(words).filter(|script| script.is_posix) {
-        // `passed[N]` is the script's `$N` when the batch has one record.
-        let passed = arguments.get(script.index + 1..).unwrap_or_default();
-        if !passed.iter().any(Argument::is_repeated) {
-            continue;
-        }
-        let parameters = Parameters::of(words[script.index].as_encoded_bytes());
-        if parameters.passes_all_to_curl {
-            return Err(Exit::Usage.because(format!(
-                "{CURL_PROBLEM}\nLeave out --batch, or send a batch as one request: \
-                 sh -c 'curl -f \"$1\"' _ 'URL?ids={{:url}}'"
-            )));
-        }
-        // A script that reads only a fixed `$0` does not use its records at all.
-        let highest = parameters.highest.filter(|&number| number > 0 || passed[0].is_repeated());
-        // If the record would become `$0`, the script's author still means `$1` to be the record.
-        let last_of_first_record = (passed.len() - 1).max(1);
-        if !parameters.reads_all && highest.is_some_and(|number| number <= last_of_first_record) {
-            return Err(Exit::Usage.because(
-                "--batch gives the script an argument for each record, but the script reads only \
-                 the first record.\nLeave out --batch, or read them all, as in: sh -c '... \"$@\"' \
-                 _ {}\nIf the script is right as it is, give --trusted",
-            ));
-        }
-    }
-    Ok(())
 }

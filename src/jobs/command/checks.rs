@@ -1,5 +1,5 @@
 //! Checks that reject a command as bad usage, before any job starts. Each error shows a form of
-//! the command that works. The further checks for `--batch` are in `batch_checks.rs`.
+//! the command that works. Further checks are in `batch_checks.rs` and `script_checks.rs`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -7,12 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 
 use super::argument::Argument;
-use super::script::Parameters;
 use super::template::{self, FieldSyntax, Marker, Piece, Syntax};
 use super::{curl, program, shell};
 use crate::exit::Exit;
 use crate::input::Field;
-use crate::quote::{escaped, quoted_name, shell_command};
+use crate::quote::{escaped, quoted_name};
 
 /// Rejects braces that were probably meant as a marker for a field but are not one, such as
 /// `{city}` in a URL without `--csv`. Call this only if `words` contain no real marker.
@@ -65,28 +64,6 @@ pub fn reject_record_as_script(
         "a record in {word} would be run as code. Pass it as an argument: \
          sh -c '... \"$1\"' _ {marker}\n{other_way}"
     )))
-}
-
-/// Rejects a shell command like `sh -c 'echo "$1"' {}`. The word after the script becomes `$0`, so
-/// a script that reads only from `$1` on would never see that record.
-pub fn reject_record_as_dollar_zero(words: &[OsString], arguments: &[Argument]) -> Result<()> {
-    for script in shell::scripts(words).filter(|script| script.is_posix) {
-        let zero = script.index + 1;
-        if !arguments.get(zero).is_some_and(|it| it.markers().any(|marker| !marker.is_number())) {
-            continue;
-        }
-        let parameters = Parameters::of(words[script.index].as_bytes());
-        if !parameters.reads_zero && (parameters.highest.is_some() || parameters.reads_all) {
-            let mut corrected = words.to_vec();
-            corrected.insert(zero, "_".into());
-            let corrected = shell_command(corrected.iter().map(|word| word.as_bytes()));
-            return Err(Exit::Usage.because(format!(
-                "the record would become the script's $0, which the script does not read. Put a _ \
-                 before it:\n{corrected}"
-            )));
-        }
-    }
-    Ok(())
 }
 
 /// Rejects a curl without `-f`, which exits 0 on an HTTP error. `option` is the option of leaky's

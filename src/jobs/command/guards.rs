@@ -32,7 +32,9 @@ pub fn check_not_option(value: &[u8], argument: &[u8]) -> Result<(), String> {
         _ => start.starts_with(b"-"),
     };
     if is_option {
-        Err("it would be taken as an option; put -- before it, or give --trusted".into())
+        Err("it would be taken as an option; put -- before it (in place of a script's _), or give \
+             --trusted"
+            .into())
     } else {
         Ok(())
     }

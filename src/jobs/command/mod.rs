@@ -4,7 +4,7 @@
 //! - A *marker* is a placeholder in a word, such as `{}` or `{city:url}`, that is replaced by a
 //!   value from the record (`template.rs`).
 //! - A *check* looks at the command alone, and rejects it as bad usage before any job starts
-//!   (`checks.rs`, `batch_checks.rs`).
+//!   (`checks.rs`, `batch_checks.rs`, `script_checks.rs`).
 //! - A *guard* looks at a filled-in argument, and fails that one job if the record would act as
 //!   something other than data (`guards.rs`, `local_files.rs`).
 //!
@@ -21,6 +21,7 @@ mod interpreters;
 mod local_files;
 mod program;
 mod script;
+mod script_checks;
 mod shell;
 mod tag;
 mod template;
@@ -59,8 +60,8 @@ pub struct CommandOptions<'a> {
     pub appends_record: bool,
     /// `--trusted`: turns off the guards, and the checks on shell scripts.
     pub trusted: bool,
-    /// Whether `--batch` is above 1, so that a job can have several records.
-    pub takes_batches: bool,
+    /// The largest number of records that one job gets: the value of `--batch`, or 1.
+    pub batch: usize,
     /// The name of an option, such as `--done`, that acts on whether a job has succeeded.
     pub relies_on_exit_status: Option<&'static str>,
     /// Whether `--adapt` is given, which `{:headers}` needs.
@@ -253,17 +254,13 @@ impl Command {
 /// without having processed it. `arguments` are the parsed `words`.
 fn check(words: &[OsString], arguments: &[Argument], options: CommandOptions) -> Result<()> {
     checks::reject_quoted_command(&words[0], &arguments[0])?;
-    if !options.trusted {
-        checks::reject_record_as_script(words, arguments, options.syntax)?;
-    }
-    if options.takes_batches {
+    // The batch checks come first, because the other checks' advice may not suit a batch.
+    if options.batch > 1 {
         batch_checks::reject_unsuitable_arguments(words, arguments, options.syntax)?;
     }
-    if options.takes_batches && !options.trusted {
-        batch_checks::reject_script_for_one_record(words, arguments)?;
-    }
     if !options.trusted {
-        checks::reject_record_as_dollar_zero(words, arguments)?;
+        checks::reject_record_as_script(words, arguments, options.syntax)?;
+        script_checks::reject_unread_records(words, arguments, options.batch)?;
     }
     if let Some(option) = options.relies_on_exit_status {
         checks::reject_curl_that_never_fails(words, option)?;

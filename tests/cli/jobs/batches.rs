@@ -159,6 +159,8 @@ fn a_script_must_be_able_to_read_its_whole_batch() {
     for right in [
         r#"'echo "$@"' _ {}"#,
         "'echo $1 $2' _",
+        "'echo $1 $2' _ {} {#}",
+        "'echo $0 $1'",
         "'echo $0 $*'",
         "'a=$1; shift; echo $a $1' _",
         "'for x; do all=\"$all $x\"; done; : $1; echo $all' _",
@@ -166,6 +168,9 @@ fn a_script_must_be_able_to_read_its_whole_batch() {
     ] {
         run(&format!("-- sh -c {right}")).success().stdout("a b\n");
     }
+    leaky("9/s -n 3 -- sh -c 'echo $1 $2' _", "").code(2).stderr(contains("none after $2"));
+    run("-- sh -c 'echo $1 $2'").code(2).stderr(contains("Put a _"));
+    run("-- sh -c 'echo {}'").code(2).stderr(contains(r#""$@"' _ {}"#));
     run(r#"-- sh -c 'echo "$@"'"#).code(2).stdout("").stderr(contains(r#"'echo "$@"' _ '{}'"#));
 }
 
