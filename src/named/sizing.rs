@@ -155,13 +155,15 @@ impl RecordHistory {
         loss_by_guessing <= loss_by_waiting.clamp(1.0 / ENOUGH_RECORDS as f64, 0.5)
     }
 
-    /// Like `Backlog::record_at`. If all records so far have had the same size, assumes that the
-    /// whole backlog has that size, including the records that the bucket cannot show.
+    /// Returns the start and end of the record at `offset` in `backlog`. If all records so far have
+    /// had the same size, the records that the bucket cannot show yet are assumed to have that size
+    /// too.
     fn record_at(&self, backlog: Backlog, offset: u64) -> Range<u64> {
-        if self.sizes_vary {
-            return (backlog.record_at)(offset);
+        let visible = (backlog.record_at)(offset);
+        if self.sizes_vary || !visible.is_empty() {
+            return visible;
         }
-        let start = offset - offset % self.last_size();
+        let start = offset - (offset - visible.end) % self.last_size();
         start.min(backlog.units)..(start + self.last_size()).min(backlog.units)
     }
 }
