@@ -28,6 +28,13 @@ pub struct Admission {
     pub refused: Vec<Segment>,
 }
 
+/// How much of each paced segment to admit.
+#[derive(Clone, Copy, PartialEq)]
+enum Admit {
+    Whole,
+    WhatFits,
+}
+
 /// An admission in progress.
 struct Intake {
     now: Time,
@@ -60,19 +67,19 @@ impl State {
             }
             // All records enter, and then the oldest waiting records are evicted until the rest fit.
             Overflow::DropOldest if self.settings.keeps_newest() => {
-                self.admit_each(read, &mut intake, Self::admit_whole);
+                self.admit_each(read, &mut intake, Admit::Whole);
                 let Admission { admitted, dropped, .. } = &mut intake.result;
                 self.evict(mem::take(&mut intake.overfull), admitted, dropped, now);
             }
             // Each record enters if it fits, and is dropped otherwise. `DropOldest` with a capacity
             // of zero does the same, because no older record is ever waiting to be evicted.
             Overflow::DropNewest | Overflow::DropOldest => {
-                self.admit_each(read, &mut intake, Self::admit_what_fits);
+                self.admit_each(read, &mut intake, Admit::WhatFits);
             }
             // Records enter until one does not fit. The reader then ends with an error, and the
             // writer still sends the records that entered.
             Overflow::Fail => {
-                self.admit_each(read, &mut intake, Self::admit_what_fits);
+                self.admit_each(read, &mut intake, Admit::WhatFits);
                 intake.result.refused = mem::take(&mut intake.result.dropped);
             }
         }
@@ -111,15 +118,9 @@ impl State {
         intake.result.admitted = read;
     }
 
-    /// Finds the lane of each segment of `read`, and passes each paced segment to `admit_paced`.
+    /// Finds the lane of each segment of `read`, and admits as much of the segment as `admit` says.
     /// A segment with a new key is dropped if the key table is full.
-    #[inline(always)]
-    fn admit_each(
-        &mut self,
-        read: Message,
-        intake: &mut Intake,
-        admit_paced: impl Fn(&mut Self, Segment, &mut Intake),
-    ) {
+    fn admit_each(&mut self, read: Message, intake: &mut Intake, admit: Admit) {
         intake.result.admitted.reserve(read.len());
         for mut segment in read {
             // Under `Fail`, no record may enter after the first one that did not fit.
@@ -139,16 +140,16 @@ impl State {
                     continue;
                 }
             };
-            if segment.role == Role::Exempt {
+            if admit == Admit::Whole || segment.role == Role::Exempt {
                 self.admit_whole(segment, intake);
             } else {
-                admit_paced(self, segment, intake);
+                self.admit_what_fits(segment, intake);
             }
         }
     }
 
     /// Admits the records of `segment` that fit, and drops the others.
-    #[inline]
+    #[inline(always)]
     fn admit_what_fits(&mut self, mut segment: Segment, intake: &mut Intake) {
         let capacity = self.capacity(segment.lane, intake.default_capacity);
         if self.clearly_fits(&segment, capacity) {
