@@ -7,11 +7,41 @@ use serde_json::Value;
 
 use crate::drip::{self, stamped};
 use crate::harness::*;
+use crate::limiter::{Algorithm, Config, Limiter, Style};
 use crate::pacing::STAMP_ERROR;
 
 /// Returns the output of a dry run with stamps, keyed by the first field.
 fn dry_run(options: &str, input: &str) -> String {
     stdout(&leaky(&format!("--key-field 1 --dry-run -t {options}"), input).success())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs curl"]
+fn a_crawl_keeps_to_the_stated_rate_of_each_of_three_hosts() {
+    let hosts = [(1, 2), (2, 5), (3, 10)].map(|(host, rate)| {
+        let config = Config::new(Algorithm::TokenBucket, rate, 1.0, Style::RetryAfter);
+        (Limiter::on_host([127, 0, 0, host].into(), config), rate)
+    });
+    // Each host gets three seconds' worth of URLs, and the list is sorted by host.
+    let urls: String = hosts
+        .iter()
+        .flat_map(|(server, rate)| (0..3 * rate).map(|page| format!("{}/{page}\n", server.url())))
+        .collect();
+    // A host that was paced at the default of 1/h would keep the run from ending.
+    let rates = "--key-rate 127.0.0.1=2/s --key-rate 127.0.0.2=5/s --key-rate 127.0.0.3=10/s";
+    leaky(&format!("1/h --key-regex '//([^/:]+)' {rates} -j8 -- curl -fsS"), urls)
+        .success()
+        .stderr("");
+    for (server, rate) in &hosts {
+        let accepted = server.answered(200);
+        assert_eq!((accepted.len(), server.answered(429).len()), (3 * *rate as usize, 0));
+        for (index, hit) in accepted.iter().enumerate() {
+            assert!(hit.time >= index as f64 / f64::from(*rate), "{accepted:?}");
+        }
+    }
+    // The last host in the list does not wait for the first.
+    assert!(hosts[2].0.answered(200)[0].time < hosts[0].0.answered(200)[5].time);
 }
 
 #[test]

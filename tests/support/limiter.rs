@@ -4,7 +4,7 @@
 //! answered with status N. All times are in seconds since the server started.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
@@ -78,7 +78,7 @@ pub struct Hit {
 }
 
 pub struct Limiter {
-    port: u16,
+    address: SocketAddr,
     state: Arc<Mutex<State>>,
 }
 
@@ -102,17 +102,22 @@ impl Limiter {
     }
 
     pub fn with(config: Config) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port = listener.local_addr().unwrap().port();
+        Self::on_host(Ipv4Addr::LOCALHOST, config)
+    }
+
+    /// Starts a server on `host`, which is a loopback address.
+    pub fn on_host(host: Ipv4Addr, config: Config) -> Self {
+        let listener = TcpListener::bind((host, 0)).unwrap();
+        let address = listener.local_addr().unwrap();
         let state = State { config, hits: Vec::new(), random: fastrand::Rng::with_seed(1) };
         let state = Arc::new(Mutex::new(state));
         let shared = Arc::downgrade(&state);
         thread::spawn(move || serve(&listener, &shared));
-        Self { port, state }
+        Self { address, state }
     }
 
     pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port)
+        format!("http://{}", self.address)
     }
 
     /// Returns the requests that were answered with `status`, in order.
@@ -124,7 +129,7 @@ impl Limiter {
 impl Drop for Limiter {
     fn drop(&mut self) {
         // An empty request ends the server's thread.
-        let _ = TcpStream::connect(("127.0.0.1", self.port));
+        let _ = TcpStream::connect(self.address);
     }
 }
 
