@@ -106,15 +106,15 @@ impl Account {
     }
 
     /// Tells the `--adapt` controller to let no try start before `until`.
-    pub fn hold(&mut self, until: Time, now: Time) {
-        self.controller.get_or_insert_with(|| Box::new(Controller::new(now))).hold(until);
+    pub fn defer(&mut self, until: Time, now: Time) {
+        self.controller.get_or_insert_with(|| Box::new(Controller::new(now))).defer(until);
     }
 
-    /// Returns the pause or the hold that the server's replies have caused, if one is in force.
+    /// Returns the pause or the deferral that the server's replies have caused, if one is in force.
     pub fn obstacle(&self, now: Time) -> Option<Obstacle> {
         let controller = self.controller.as_ref()?;
         let pause = controller.next_probe().map(|until| Obstacle::Refused { until });
-        pause.or(controller.held_until(now).map(|until| Obstacle::Reported { until }))
+        pause.or(controller.deferred_until(now).map(|until| Obstacle::Reported { until }))
     }
 
     /// Returns the time from which this account behaves like an unused one, and can be deleted.

@@ -93,7 +93,7 @@ impl Limit for LocalLimit {
         self.account.record_outcome(&self.pacer, reply, started, now)
     }
 
-    fn hold(&mut self, until: Time, now: Time) {
-        self.account.hold(until, now);
+    fn defer(&mut self, until: Time, now: Time) {
+        self.account.defer(until, now);
     }
 }

@@ -337,16 +337,16 @@ impl Bucket {
     }
 
     /// Under `--adapt`, lets no try of `key` start before `until`. Each call replaces the previous
-    /// hold on that key, so a time in the past lifts the hold.
-    pub fn hold(&self, key: Key, until: Time) {
+    /// deferral of that key, so a time in the past lifts the deferral.
+    pub fn defer(&self, key: Key, until: Time) {
         let state = &mut *self.lock();
         let now = self.clock.now();
         if !state.settings.has_keys() {
-            return state.overall.limit.hold(until, now);
+            return state.overall.limit.defer(until, now);
         }
         let id = state.lanes.table.find_or_add(key);
         if let Some((account, _)) = state.lanes.table.account_mut(id) {
-            account.hold(until, now);
+            account.defer(until, now);
             state.lanes.reschedule(id, now);
         }
     }

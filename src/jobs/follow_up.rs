@@ -85,7 +85,7 @@ impl FollowUp {
     /// Records that the process of a try of `key` has started at `started_at`.
     pub fn note_start(&mut self, key: Key, started_at: Time) {
         if let Some(until) = self.policy.note_start(key, started_at) {
-            self.bucket.hold(key, until);
+            self.bucket.defer(key, until);
         }
     }
 
@@ -107,8 +107,8 @@ impl FollowUp {
         {
             self.announce_refusals(rate, job.key(), now, outbox);
         }
-        if let Some(until) = decision.hold {
-            self.bucket.hold(job.key(), until);
+        if let Some(until) = decision.deferred_until {
+            self.bucket.defer(job.key(), until);
         }
 
         // Handing a try to the results thread adds a fifth to the time of a short job, so that is

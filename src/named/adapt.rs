@@ -75,12 +75,12 @@ impl Adapter {
     }
 
     /// Lets no try of this run start before `until`. The other runs are not told.
-    pub fn hold(&mut self, until: Time, now: Time) {
-        self.controller.get_or_insert(Controller::new(now)).hold(until);
+    pub fn defer(&mut self, until: Time, now: Time) {
+        self.controller.get_or_insert(Controller::new(now)).defer(until);
     }
 
-    pub fn held_until(&self, now: Time) -> Option<Time> {
-        self.controller?.held_until(now)
+    pub fn deferred_until(&self, now: Time) -> Option<Time> {
+        self.controller?.deferred_until(now)
     }
 
     /// Records that a try starts at `now`.

@@ -476,7 +476,7 @@ impl Limit for LeaseClient {
         if was_denied && let Some(quota) = self.blocking_quota(costs, now) {
             return Some(quota);
         }
-        if let Some(until) = self.adapter.as_ref().and_then(|adapter| adapter.held_until(now)) {
+        if let Some(until) = self.adapter.as_ref().and_then(|adapter| adapter.deferred_until(now)) {
             return Some(Obstacle::Reported { until });
         }
         let Some(mut until) = self.adapter.as_ref().and_then(Adapter::next_probe) else {
@@ -549,9 +549,9 @@ impl Limit for LeaseClient {
         has_resumed
     }
 
-    fn hold(&mut self, until: Time, now: Time) {
+    fn defer(&mut self, until: Time, now: Time) {
         let Some(adapter) = &mut self.adapter else { return };
-        adapter.hold(until, now);
+        adapter.defer(until, now);
         if until > now {
             // Other runs can use the turns that this run will now miss.
             self.leases.cancel_all();

@@ -124,8 +124,8 @@ impl Limit for NamedLimit {
         self.update(|state| state.client.record_outcome(reply, started, now))
     }
 
-    fn hold(&mut self, until: Time, now: Time) {
-        self.update(|state| state.client.hold(until, now));
+    fn defer(&mut self, until: Time, now: Time) {
+        self.update(|state| state.client.defer(until, now));
     }
 }
 

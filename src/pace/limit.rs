@@ -123,6 +123,6 @@ pub trait Limit: Send {
     fn record_outcome(&mut self, reply: Reply, started: Time, now: Time) -> bool;
 
     /// Tells the `--adapt` controller to let no try start before `until`, in place of any earlier
-    /// hold. Other runs that share the limit are not affected.
-    fn hold(&mut self, until: Time, now: Time);
+    /// deferral. Other runs that share the limit are not affected.
+    fn defer(&mut self, until: Time, now: Time);
 }

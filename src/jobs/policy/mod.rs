@@ -12,7 +12,7 @@
 //!   since the job's previous refusal. A job with many strikes stops affecting the rate, and
 //!   finally fails.
 //! - **Reported limits.** If the headers of a reply say how much of a limit remains, the job's key
-//!   is *held* whenever its tries have used that up (see `refusals/budget.rs`).
+//!   is *deferred* whenever its tries have used that up (see `refusals/budget.rs`).
 //! - **Halting.** The run halts on `--halt-after` (see `halt.rs`), or if the server will not accept
 //!   requests for a very long time.
 
@@ -79,8 +79,8 @@ pub struct Decision {
     pub was_refused: bool,
     /// What to report to the `--adapt` controller, if anything.
     pub reply: Option<Reply>,
-    /// If the hold on the job's key has changed, the time before which no try of that key may start.
-    pub hold: Option<Time>,
+    /// The new time before which no try of the job's key may start, if this try has changed it.
+    pub deferred_until: Option<Time>,
     /// If the run has to halt, the message that says why. This is set at most once in a run.
     pub halt: Option<String>,
 }
@@ -173,18 +173,19 @@ impl Policy {
         } else {
             let next = self.after_other_ending(ended, &mut history, now);
             let reply = self.reply_unless_refused(ended);
-            Decision { next, was_refused: false, reply, hold: None, halt: None }
+            Decision { next, was_refused: false, reply, deferred_until: None, halt: None }
         };
         if let Next::Retry { .. } | Next::Requeue { .. } = decision.next {
             self.histories.insert(number, history);
         }
         let key = ended.job.key();
-        decision.hold = self.budgets.end_try(key, ended.started_at, ended.response.as_ref(), now);
-        let endless_hold =
-            self.budgets.firm_hold(key).and_then(|until| excessive_wait(until.since(now)));
+        decision.deferred_until =
+            self.budgets.end_try(key, ended.started_at, ended.response.as_ref(), now);
+        let endless_deferral =
+            self.budgets.firm_deferral(key).and_then(|until| excessive_wait(until.since(now)));
         let too_many_failures = self.update_streaks(&decision.next, history.position);
         decision.halt =
-            decision.halt.or(endless_hold).or(too_many_failures).filter(|_| !self.has_halted);
+            decision.halt.or(endless_deferral).or(too_many_failures).filter(|_| !self.has_halted);
         self.has_halted |= decision.halt.is_some();
         decision
     }
@@ -270,7 +271,7 @@ impl Policy {
         } else {
             Next::Fail { cause: format!("refused {STRIKES_TO_FAIL} times while others succeeded") }
         };
-        Decision { next, was_refused: true, reply: Some(reply), hold: None, halt }
+        Decision { next, was_refused: true, reply: Some(reply), deferred_until: None, halt }
     }
 
     /// Applies the retry rules to a try that the server did not refuse.

@@ -132,8 +132,13 @@ fn a_refused_job_runs_again_without_retries_until_it_succeeds() {
     let mut bench = Bench::new(0, 1);
     for after_starts in [0, 1, 1] {
         let next = Next::Requeue { after_starts };
-        let expected =
-            Decision { next, was_refused: true, reply: Some(REFUSAL), hold: None, halt: None };
+        let expected = Decision {
+            next,
+            was_refused: true,
+            reply: Some(REFUSAL),
+            deferred_until: None,
+            halt: None,
+        };
         assert_eq!(bench.refuse(1), expected);
     }
     let success = bench.succeed(1);
@@ -212,12 +217,12 @@ fn new_jobs_wait_while_a_streak_of_retries_is_pending() {
 }
 
 #[test]
-fn a_refusal_by_a_reported_limit_holds_the_key_and_leaves_the_rate_unless_it_repeats() {
+fn a_refusal_by_a_reported_limit_defers_the_key_and_leaves_the_rate_unless_it_repeats() {
     let mut bench = Bench::new(0, 0);
     let headers = "HTTP/2 403\nRateLimit: a;r=0;t=30\nRetry-After: 40";
     let first = bench.end_with_headers(1, Ending::SUCCESS, "", headers);
     assert_eq!(first.next, Next::Requeue { after_starts: 0 });
-    assert_eq!((first.reply, first.hold), (Some(Reply::Failure), Some(ms(40_000))));
+    assert_eq!((first.reply, first.deferred_until), (Some(Reply::Failure), Some(ms(40_000))));
     bench.now = ms(40_000);
     let second = bench.end_with_headers(1, Ending::SUCCESS, "", headers);
     assert_eq!(second.reply, Some(Reply::Refusal { retry_after: Some(SECOND * 40) }));

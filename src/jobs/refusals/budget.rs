@@ -2,8 +2,9 @@
 //!
 //! A key's *budget* is the number of tries that may still start: what remained of a limit according
 //! to the response to the latest try, less the tries that this response may not have counted. When
-//! the budget is used up, the key is *held*: no try starts until the limit resets or another try
-//! ends. After a reset, the limit is assumed to have as much room as it has been seen to have.
+//! the budget is used up, the key is *deferred*: no try starts until the limit resets or another
+//! try's response reports more room. After a reset, the limit is assumed to have as much room as it
+//! has been seen to have.
 //!
 //! Nothing here reads a clock. A try is identified by its start time.
 
@@ -14,7 +15,7 @@ use super::headers::{ReportedLimit, Response};
 use crate::input::Key;
 use crate::pace::Time;
 
-/// A reported limit is forgotten this long after its reset, so that hung tries cannot hold a key.
+/// A reported limit is forgotten this long after its reset, so that hung tries cannot block a key.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 /// With each response, the assumed tokens per try shrink to this share, unless tries cost more.
 const COST_DECAY: f64 = 0.98;
@@ -37,11 +38,12 @@ impl Budgets {
         }
         let budget = self.by_key.entry(key).or_default();
         budget.running.push(now);
-        budget.update_hold(now)
+        budget.update_deferral(now)
     }
 
     /// Records the end of the try of `key` that began at `started`. If that changes the time before
-    /// which no try of `key` may start, returns the new time, which is `now` if a hold is lifted.
+    /// which no try of `key` may start, returns the new time, which is `now` if a deferral is
+    /// lifted.
     pub fn end_try(
         &mut self,
         key: Key,
@@ -52,12 +54,12 @@ impl Budgets {
         let budget = self.by_key.get_mut(&key)?;
         budget.running.swap_remove(budget.running.iter().position(|&it| it == started)?);
         budget.record_response(started, response, now);
-        budget.update_hold(now)
+        budget.update_deferral(now)
     }
 
-    /// Returns the time until which `key` is held, if no running try could lift that hold.
-    pub fn firm_hold(&self, key: Key) -> Option<Time> {
-        self.by_key.get(&key).filter(|budget| budget.running.is_empty())?.held_until
+    /// Returns the time until which `key` is deferred, if no running try could lift that deferral.
+    pub fn firm_deferral(&self, key: Key) -> Option<Time> {
+        self.by_key.get(&key).filter(|budget| budget.running.is_empty())?.deferred_until
     }
 }
 
@@ -67,9 +69,9 @@ struct Budget {
     /// The start times of the key's running tries.
     running: Vec<Time>,
     /// The server's limits, by the name under which it reports them.
-    limits: HashMap<String, Limit>,
-    /// The end of the hold that was last announced to the caller.
-    held_until: Option<Time>,
+    limits: HashMap<String, TrackedLimit>,
+    /// The end of the deferral that was last announced to the caller.
+    deferred_until: Option<Time>,
 }
 
 impl Budget {
@@ -91,7 +93,7 @@ impl Budget {
         });
         for report in reports {
             if report.reset.is_some() && !self.limits.contains_key(&report.name) {
-                self.limits.insert(report.name.clone(), Limit::new(&report.name));
+                self.limits.insert(report.name.clone(), TrackedLimit::new(&report.name));
             }
             let Some(limit) = self.limits.get_mut(&report.name) else { continue };
             if response.is_some_and(Response::is_rate_limited) {
@@ -102,17 +104,17 @@ impl Budget {
         }
     }
 
-    /// Recomputes the hold. Returns its end if that has changed, or `now` if it has been lifted.
-    fn update_hold(&mut self, now: Time) -> Option<Time> {
+    /// Recomputes the deferral. Returns its end if that has changed, or `now` if it has been lifted.
+    fn update_deferral(&mut self, now: Time) -> Option<Time> {
         let deadlines = self.limits.values().map(|limit| limit.deadline(self.running.len()));
         let new = deadlines.max().filter(|&until| until > now);
-        let old = std::mem::replace(&mut self.held_until, new).filter(|&until| until > now);
+        let old = std::mem::replace(&mut self.deferred_until, new).filter(|&until| until > now);
         (new != old).then(|| new.unwrap_or(now))
     }
 }
 
 /// One limit of the server. Its amounts are requests, or tokens if `counts_tokens` is set.
-struct Limit {
+struct TrackedLimit {
     /// The start time of the latest try whose response reported this limit.
     latest_started: Time,
     /// The amount that remained, according to the response to that latest try.
@@ -132,7 +134,7 @@ struct Limit {
     cost_per_try: f64,
 }
 
-impl Limit {
+impl TrackedLimit {
     fn new(name: &str) -> Self {
         Self {
             latest_started: Time::LONG_AGO,

@@ -30,7 +30,7 @@ fn running_tries_count_against_what_remains_for_their_own_key() {
     assert_eq!(end(&mut budgets, 0, 2), None);
     assert_eq!(budgets.start_try(Key(1), ms(100)), None);
     assert_eq!(budgets.start_try(KEY, ms(100)), Some(ms(10_100)));
-    assert_eq!(end(&mut budgets, 1, 50), Some(ms(100)), "a later reply lifts the hold");
+    assert_eq!(end(&mut budgets, 1, 50), Some(ms(100)), "a later reply lifts the deferral");
 }
 
 #[test]
@@ -40,18 +40,18 @@ fn tries_that_reach_the_server_out_of_order_are_all_counted() {
         for (started, remaining) in replies {
             end(&mut budgets, started, remaining);
         }
-        assert_eq!(budgets.firm_hold(KEY), Some(ms(10_100)), "{replies:?}");
+        assert_eq!(budgets.firm_deferral(KEY), Some(ms(10_100)), "{replies:?}");
     }
 }
 
 #[test]
 fn a_try_without_a_report_uses_the_budget_unless_it_succeeds() {
-    for (status, hold) in [(502, Some(ms(10_100))), (200, None)] {
+    for (status, deferral) in [(502, Some(ms(10_100))), (200, None)] {
         let mut budgets = started_at(&[0, 1]);
         end(&mut budgets, 0, 1);
         let bare = Response { status, retry_after: None, limits: Vec::new() };
         budgets.end_try(KEY, ms(1), Some(&bare), ms(200));
-        assert_eq!(budgets.firm_hold(KEY), hold);
+        assert_eq!(budgets.firm_deferral(KEY), deferral);
     }
 }
 
@@ -111,14 +111,14 @@ fn simulate(mut server: Server, latency: f64, seconds: u32, seed: u64) -> (u32, 
     let mut budgets = Budgets::default();
     // By the time of its next event: each try's start, and its response once the server has seen it.
     let mut running: BTreeMap<Time, (Time, Option<Response>)> = BTreeMap::new();
-    let (mut now, mut next_turn, mut held_until) = (ms(0), ms(0), ms(0));
+    let (mut now, mut next_turn, mut deferred_until) = (ms(0), ms(0), ms(0));
     let (mut first_reply, mut accepted, mut refused) = (Time::NEVER, 0, 0);
     while now < ms(0) + SECOND * seconds {
-        let turn = next_turn.max(held_until).max(now);
+        let turn = next_turn.max(deferred_until).max(now);
         if running.len() < 16 && running.keys().all(|&event| turn < event) {
             now = turn;
             next_turn = now + SECOND / 100;
-            held_until = budgets.start_try(KEY, now).unwrap_or(held_until);
+            deferred_until = budgets.start_try(KEY, now).unwrap_or(deferred_until);
             // Tries take up to 30 ms to reach the server, so they overtake one another.
             running.insert(now + SECOND.mul_f64(0.03 * random.f64()), (now, None));
             continue;
@@ -127,7 +127,8 @@ fn simulate(mut server: Server, latency: f64, seconds: u32, seed: u64) -> (u32, 
         now = time;
         if let Some(response) = response {
             first_reply = first_reply.min(now);
-            held_until = budgets.end_try(KEY, started, Some(&response), now).unwrap_or(held_until);
+            deferred_until =
+                budgets.end_try(KEY, started, Some(&response), now).unwrap_or(deferred_until);
         } else {
             let response = server.answer(now.since(ms(0)).as_secs_f64());
             accepted += u32::from(response.status == 200);

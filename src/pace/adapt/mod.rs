@@ -79,7 +79,7 @@ pub enum Reply {
 /// Spaces the tries that go to one server.
 ///
 /// The controller works alongside the pacer, which enforces RATE. It delays nothing before the
-/// first refusal or [`hold`](Self::hold). Callers identify a try by its start time.
+/// first refusal or [deferral](Self::defer). Callers identify a try by its start time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Controller {
     /// The current rate, in tries per second. Once it climbs past RATE, it delays nothing.
@@ -91,8 +91,8 @@ pub struct Controller {
     cycle: Cycle,
     pause: Option<Pause>,
     errors: ErrorHistory,
-    /// The end of the latest [`hold`](Self::hold), if there has been one since the last try started.
-    held_until: Option<Time>,
+    /// The time given to the latest call of [`Self::defer`]. It is cleared when a try starts.
+    deferred_until: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,13 +113,13 @@ impl Controller {
             cycle: Cycle::new(started),
             pause: None,
             errors: ErrorHistory::default(),
-            held_until: None,
+            deferred_until: None,
         }
     }
 
     /// Returns the earliest time at which the next try may start. A reply can bring it forward.
     pub fn deadline(&self) -> Time {
-        let mut deadline = self.next.max(self.held_until.unwrap_or(Time::LONG_AGO));
+        let mut deadline = self.next.max(self.deferred_until.unwrap_or(Time::LONG_AGO));
         if let Some(Pause { probe: Some(started), .. }) = self.pause {
             // The running probe may hang, so the wait for its reply is limited.
             deadline = deadline.max(started + LONGEST_GAP);
@@ -137,10 +137,10 @@ impl Controller {
         self.next = self.next.max(now - WAKE_UP_DELAY) + interval(self.rate);
     }
 
-    /// Lets no try start before `until`, without lowering the rate. Each call replaces the previous
-    /// hold, so a time in the past lifts it.
-    pub fn hold(&mut self, until: Time) {
-        self.held_until = Some(until);
+    /// Starts a *deferral*: no try starts before `until`, but the rate is not lowered. Each call
+    /// replaces the previous deferral, so a time in the past lifts it.
+    pub fn defer(&mut self, until: Time) {
+        self.deferred_until = Some(until);
     }
 
     /// Records how the try that was charged at `started` ended. `ceiling` is RATE.
@@ -224,17 +224,18 @@ impl Controller {
         self.estimate.is_some() && !self.is_paused() && self.cycle.accepted == 0
     }
 
-    /// Returns the end of the [`hold`](Self::hold) that is in force at `now`, if any.
-    pub fn held_until(&self, now: Time) -> Option<Time> {
-        self.held_until.filter(|&until| until > now)
+    /// Returns the end of the [deferral](Self::defer) that is in force at `now`, if any.
+    pub fn deferred_until(&self, now: Time) -> Option<Time> {
+        self.deferred_until.filter(|&until| until > now)
     }
 
-    /// Returns whether the controller has heard of a refusal or a hold, which a new one would not know.
+    /// Returns whether the controller has seen a refusal or a deferral. If not, a new controller
+    /// could take its place.
     pub fn is_worth_keeping(&self) -> bool {
         self.is_paused()
             || self.estimate.is_some()
             || self.cycle.had_sporadic_error
-            || self.held_until.is_some()
+            || self.deferred_until.is_some()
     }
 
     /// Returns when the next probe is due, if the controller is paused and no probe is running.
@@ -251,10 +252,10 @@ impl Controller {
         self.pause.and_then(|pause| pause.probe).is_some_and(|probe| started >= probe)
     }
 
-    /// Ends any hold, as a try starts at `now`, and returns the length of the lull before that try.
-    /// A wait under a hold counts as a lull in full, so that it does not lower the measured rate.
+    /// Ends any deferral, as a try starts at `now`, and returns the length of the lull before that
+    /// try. A deferred wait counts as a lull in full, so that it does not lower the measured rate.
     fn end_lull(&mut self, now: Time) -> Duration {
-        match self.held_until.take() {
+        match self.deferred_until.take() {
             Some(_) => now.since(self.next),
             None => now.since(self.next + LULL_THRESHOLD),
         }

@@ -108,13 +108,13 @@ fn a_single_503_delays_only_by_its_retry_after_but_a_bunch_starts_a_pause() {
 }
 
 #[test]
-fn a_hold_delays_the_next_try_but_does_not_lower_the_rate() {
-    let rate_found = |hold: Duration| {
+fn a_deferral_delays_the_next_try_but_does_not_lower_the_rate() {
+    let rate_found = |deferral: Duration| {
         let mut controller = Controller::new(ms(0));
         let mut started = ms(0);
         for number in 0..100 {
             if number == 50 {
-                controller.hold(started + hold);
+                controller.defer(started + deferral);
                 started = controller.deadline();
             }
             controller.charge(started);
