@@ -54,7 +54,7 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s j -l jobs -d 
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s n -l batch -d 'Give up to N records to one job' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l jobs-per-key -d 'How many jobs of one key run at once' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s I -l replace -d 'Use TEXT in place of {}, and treat all braces as text' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l tag -d 'The default tag is the record and a tab. TEMPLATE may contain markers and \\t, as in --tag=\'{id}\\t\'. Both stdout and stderr are tagged' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l tag -d 'Start each line of output with its record' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l timeout -d 'End a command that runs longer than this' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l retries -d 'Start a failed job again, up to N times' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l retry-delay -d 'The delay before the first retry [default: 1s]' -r

@@ -57,6 +57,8 @@ pub struct JobArgs {
     #[arg(short, long, requires = "command")]
     pub keep_order: bool,
 
+    /// Start each line of output with its record
+    ///
     /// The default tag is the record and a tab. TEMPLATE may contain markers and \t, as in
     /// --tag='{id}\t'. Both stdout and stderr are tagged.
     #[arg(long, value_name = "TEMPLATE", num_args = 0..=1, require_equals = true, requires = "command")]
