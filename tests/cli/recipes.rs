@@ -3,6 +3,7 @@
 //! Each example host is replaced by a server on loopback, and `tail -F` by `cat`. A few tests also
 //! shrink a quota or an interval, so that they finish quickly.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use predicates::str::contains;
@@ -99,6 +100,70 @@ impl Api {
 /// Returns 2,000 log entries that start with `prefix`, which is far more than any recipe lets pass.
 fn flood(prefix: &str) -> String {
     (0..2000).map(|number| format!("{prefix} request {number}\n")).collect()
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn an_overnight_fetch_gets_each_result_once() {
+    let (api, sandbox) = (Api::start(), Sandbox::new());
+    sandbox.write("ids.txt", "a b#1\nmoved\nbusy\nflaky\ngone\n");
+    for _ in 0..2 {
+        sandbox.script(&api.recipe("--halt-after")).code(123).stderr(contains("'gone'"));
+        let results = ["GET /a%20b%231", "GET /busy", "GET /flaky", "GET /v2/moved"];
+        assert_eq!(sorted(&sandbox.read("out.jsonl")), results);
+        assert_eq!(sorted(&sandbox.read("ok.txt")), ["a b#1", "busy", "flaky", "moved"]);
+    }
+}
+
+#[test]
+#[ignore = "needs curl and jq"]
+fn prompts_are_charged_for_their_answers_and_sent_unchanged() {
+    let (api, sandbox) = (Api::start(), Sandbox::new());
+    let prompts = [
+        r#"{"messages":["busy"],"max_tokens":100}"#,
+        r#"{"messages":["flaky"],"max_completion_tokens":200}"#,
+        r#"{"messages":["plain"]}"#,
+        r#"{"messages":["moved"]}"#,
+    ];
+    sandbox.write("prompts.jsonl", prompts.join("\n")).write("auth.txt", "Authorization: x\n");
+    sandbox.script(&api.recipe("prompts.jsonl")).code(123);
+    let answers: Vec<_> = prompts[..3].iter().map(|body| format!("POST /chat {body}")).collect();
+    assert_eq!(sorted(&sandbox.read("answers.json")), answers);
+    let charges = sandbox.script("jq .tokens asked.txt | sort -n");
+    charges.stdout("103\n203\n4099\n");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_crawl_saves_and_indexes_each_page() {
+    let (fast, slow, sandbox) = (Api::start(), Api::start(), Sandbox::new());
+    let (a, b) = (&fast.url, &slow.url);
+    sandbox.write("urls.txt", format!("{b}/1\n{b}/2\n{a}/x[1-2]\n{a}/gone\n{a}/moved\n"));
+    let script = fast.recipe("urls.txt").replace("slow.example", &b["http://".len()..]);
+    let started = std::time::Instant::now();
+    sandbox.script(&script).code(123);
+    assert!(started.elapsed().as_secs() >= 2, "the slow host's rate applies");
+    let index = sandbox.read("index.tsv");
+    let pages = index.lines().map(|line| line.split_once('\t').unwrap());
+    let pages: HashSet<_> =
+        pages.map(|(url, file)| format!("{url} {}", sandbox.read(file))).collect();
+    let expected = [
+        format!("{b}/1 GET /1"),
+        format!("{b}/2 GET /2"),
+        format!("{a}/x[1-2] GET /x[1-2]"),
+        format!("{a}/moved GET /v2/moved"),
+    ];
+    assert_eq!(pages, expected.into());
+}
+
+#[test]
+fn a_noisy_host_loses_only_its_own_lines() {
+    let sandbox = Sandbox::new();
+    let log = flood("09:00 web7") + &flood("09:00 audit") + "09:00 db up\n";
+    let run = sandbox.write("hosts.log", &log).script(&block(RECIPES, "hosts.log")).success();
+    let cut = sandbox.read("cut.log");
+    assert!(cut.lines().count() > 1900 && cut.lines().all(|line| line.contains("web7")));
+    assert!(sorted(&(stdout(&run) + &cut)) == sorted(&log));
 }
 
 #[test]
