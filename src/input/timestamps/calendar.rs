@@ -76,12 +76,15 @@ pub struct Calendar {
     leap_shift_s: i64,
 }
 
+/// A timestamp with its missing parts filled in.
 #[derive(Clone)]
 struct ResolvedMinute {
     civil: DateTime,
     offset: Offset,
-    /// The written zone, and whether it is a name such as `CET` that stands for local time.
-    zone: (String, bool),
+    /// The written zone name or offset. It is empty if the timestamp has neither.
+    zone: String,
+    /// Whether `zone` is a name, such as `CET`, that was taken to mean local time.
+    has_local_name: bool,
 }
 
 impl Calendar {
@@ -113,20 +116,21 @@ impl Calendar {
             // The date is unknown, so the local zone's clock changes cannot be applied.
             (None, None) => self.local.to_offset(self.latest_start),
         };
-        let zone = (written.zone.clone(), written.offset.is_none() && !written.zone.is_empty());
+        let zone = written.zone.clone();
+        let has_local_name = written.offset.is_none() && !zone.is_empty();
         if let Some(previous) = &self.previous
-            && (previous.offset == offset
-                && previous.zone.0 != zone.0
-                && (previous.zone.1 || zone.1))
+            && (previous.has_local_name || has_local_name)
+            && previous.zone != zone
+            && previous.offset == offset
         {
             bail!(
                 "its zone changes from {} to {}, but the local zone does not change then. Set TZ \
                  to the zone of the log, as in TZ=Europe/Berlin",
-                previous.zone.0,
-                zone.0
+                previous.zone,
+                zone
             );
         }
-        self.previous = Some(ResolvedMinute { civil, offset, zone });
+        self.previous = Some(ResolvedMinute { civil, offset, zone, has_local_name });
         Ok((offset.to_timestamp(civil)?.as_second() + self.leap_shift_s).saturating_mul(SECOND))
     }
 
@@ -152,6 +156,7 @@ impl Calendar {
     fn with_date(&self, time: Time) -> Result<DateTime> {
         let earliest = match &self.previous {
             Some(previous) => previous.civil - SignedDuration::from_hours(1),
+            // The first timestamp is placed in the last 24 hours. `latest_start` is now + 26 hours.
             None => self.local.to_datetime(self.latest_start) - SignedDuration::from_hours(50),
         };
         let day =

@@ -1,13 +1,15 @@
 //! Chooses the format of a log's timestamps, and their place in the record, from a sample.
+//!
+//! A *candidate* is one format in one place. Each candidate is applied to the whole sample, and the
+//! candidate that reads the most records is chosen.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use regex::bytes::Regex;
 
 use super::format::{Format, TimeFormat, Written};
-use crate::quote::{quoted, shell_word};
 
 /// The date formats that are recognised without `--time-format`, as patterns.
 const DATES: [&str; 4] = [
@@ -19,20 +21,28 @@ const DATES: [&str; 4] = [
 /// Parts that may follow a time, in this order. The same text could also start the log's message,
 /// so a part is read only if every timestamp in the sample has it.
 const SUFFIXES: [&str; 4] = [" ?%p", " ?%z", " %Y", " ?%z"];
-/// Dates that are ambiguous or rare. A refusal suggests those that fit the sample.
-const SUGGESTED_DATES: &str = "%d/%m/%Y|%m/%d/%Y|%d.%m.%Y|%d-%m-%Y|%m-%d-%Y|%d/%m/%y|%m/%d/%y|\
-    %y/%m/%d|%d.%m.%y|%d-%b-%y|%F|%Y/%m/%d|%Y%m%d|%y%m%d|%m%d|%m-%d|%m/%d|%d/%m|%d %b";
 
 /// Matches the start of a record, with an optional byte-order mark and `[`.
 pub const LINE_START: &str = r"^(?:\xEF\xBB\xBF)?\[?";
 /// Matches any position that is not in the middle of a number.
-const ANYWHERE: &str = r"(?:\D|\b|^)";
+pub const ANYWHERE: &str = r"(?:\D|\b|^)";
 /// Matches a clock time, with up to four numbers or short words in any language as its date.
-const ANY_CLOCK: &str = r"(?:(?:(?:(?:[A-Za-z]|[\x80-\xFF]{2,3}){1,4}|\w?\d+)[-/.,\x20]+){0,3}\w?\d+[-T:_,\x20]+)?\d\d?:\d\d:\d\d";
+const ANY_CLOCK: &str = r"(?x:
+    (?:
+        (?: (?: (?:[A-Za-z]|[\x80-\xFF]{2,3}){1,4} | \w?\d+ ) [-/.,\x20]+ ){0,3}  # words or numbers
+        \w?\d+ [-T:_,\x20]+                                                   # the last number
+    )?
+    \d\d?:\d\d:\d\d
+)";
 
 /// Compiles a regular expression that matches a clock time in any format directly after `place`.
 pub fn any_clock_after(place: &str) -> Regex {
-    Regex::new(&format!("(?-u){place}{ANY_CLOCK}")).expect("the place is a valid expression")
+    constant_regex(&format!("{place}{ANY_CLOCK}"))
+}
+
+/// Compiles a regular expression over bytes that does not depend on the user's input.
+pub fn constant_regex(expression: &str) -> Regex {
+    Regex::new(&format!("(?-u){expression}")).expect("the expression is valid")
 }
 
 /// The part of a record that is searched for a timestamp.
@@ -45,6 +55,9 @@ pub struct Haystack<'a> {
     pub is_indented: bool,
 }
 
+/// Orders candidates: the best reads the most records, then is leftmost, then is longest.
+pub type Rank = (usize, Reverse<usize>, usize);
+
 /// A pattern, and the timestamp that it finds in each record of the sample.
 pub struct Candidate {
     pattern: String,
@@ -55,7 +68,8 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    fn new(pattern: String, sample: &[Haystack], skips_indented: bool) -> Result<Self> {
+    /// Compiles `pattern`, and applies it to each record of `sample`.
+    pub fn new(pattern: String, sample: &[Haystack], skips_indented: bool) -> Result<Self> {
         let format = Format::new(&pattern)?;
         let find = |record: &Haystack| {
             let matches = format.regex.find_iter(record.text);
@@ -73,6 +87,11 @@ impl Candidate {
         self.found.iter().flatten().count()
     }
 
+    /// Returns whether at least half of the unindented records in `sample` have a timestamp.
+    pub fn reads_half_of(&self, sample: &[Haystack]) -> bool {
+        self.count() * 2 >= sample.iter().filter(|record| !record.is_indented).count().max(1)
+    }
+
     /// Returns the index of the first record that has a timestamp, and the timestamp's position.
     pub fn first(&self) -> Option<(usize, Range<usize>)> {
         self.found
@@ -81,20 +100,21 @@ impl Candidate {
             .find_map(|(index, it)| Some((index, it.as_ref()?.span.clone())))
     }
 
-    /// Orders candidates: the best reads the most records, then is leftmost, then is longest.
-    fn rank(&self) -> (usize, Reverse<usize>, usize) {
+    pub fn rank(&self) -> Rank {
         let span = self.first().unwrap_or_default().1;
         (self.count(), Reverse(span.start), span.len())
     }
 
     /// Extends the pattern with each of `SUFFIXES` that all of its timestamps have.
     fn with_suffixes(mut self, sample: &[Haystack]) -> Result<Self> {
-        if !self.pattern.contains("%H") {
+        let ends_in_field = constant_regex(r"%.(?:\)\?)?$").is_match(self.pattern.as_bytes());
+        if !self.pattern.contains("%H") || !ends_in_field {
             return Ok(self);
         }
         let starts = |it: &Self| -> Vec<Option<usize>> {
             it.found.iter().map(|found| Some(found.as_ref()?.span.start)).collect()
         };
+        // `mid_line` may have discarded some matches, which the comparison below needs.
         self = Self::new(self.pattern, sample, self.skips_indented)?;
         for suffix in SUFFIXES {
             let has = |specifier: &str| self.pattern.contains(specifier);
@@ -115,6 +135,7 @@ impl Candidate {
 /// What the command line says about where the timestamps are.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
+    /// There is no `--time-field`, so the whole record is searched.
     Record,
     /// A `--time-field` among columns that blanks separate. A timestamp may span several columns.
     Word,
@@ -128,37 +149,47 @@ pub fn choose(
     scope: Scope,
     stated: Option<&TimeFormat>,
 ) -> Result<Option<Candidate>> {
-    let candidate = |pattern: String| Candidate::new(pattern, sample, false);
+    let anywhere = |pattern: &str| Candidate::new(format!("{ANYWHERE}{pattern}"), sample, false);
     let mut dates = Vec::new();
     if let Some(stated) = stated {
-        dates.push(candidate(format!("{ANYWHERE}{}", stated.pattern))?);
-    }
-    for date in DATES.iter().filter(|_| stated.is_none()) {
-        let date = format!("(?:%a,? )?{date}");
-        match scope {
-            Scope::Record => {
-                let at_start = candidate(format!("{LINE_START}{date}"))?;
-                dates.extend(mid_line(&date, &at_start, sample)?.into_iter().chain([at_start]));
-            }
-            Scope::Word => dates.push(candidate(format!("{ANYWHERE}{date}"))?),
-            Scope::Value => {
-                dates.push(candidate(format!("{ANYWHERE}{}", date.replace("%S", "%f")))?)
+        dates.push(anywhere(&stated.pattern)?);
+    } else {
+        for date in DATES.map(|date| format!("(?:%a,? )?{date}")) {
+            match scope {
+                Scope::Record => {
+                    let at_start = Candidate::new(format!("{LINE_START}{date}"), sample, false)?;
+                    dates.extend(mid_line(&date, &at_start, sample)?);
+                    dates.push(at_start);
+                }
+                Scope::Word => dates.push(anywhere(&date)?),
+                // A comma inside a value cannot start another column, so it is a decimal comma.
+                Scope::Value => dates.push(anywhere(&date.replace("%S", "%f"))?),
             }
         }
     }
-    if let Some(best) = dates.into_iter().filter(|it| it.count() > 0).max_by_key(Candidate::rank) {
-        return best.with_suffixes(sample).map(Some);
+    match dates.into_iter().filter(|it| it.count() > 0).max_by_key(Candidate::rank) {
+        Some(best) => best.with_suffixes(sample).map(Some),
+        None if stated.is_none() => number(sample, scope),
+        None => Ok(None),
     }
-    let number = candidate(match scope {
-        Scope::Record => r"^(?:\xEF\xBB\xBF)?%s(?:[,;|\s]|$)".into(),
+}
+
+/// Returns the candidate that reads plain numbers as times, if `sample` has such numbers.
+/// Without `--time-field`, they must be Unix times, or seconds of which the first starts with `0.`.
+fn number(sample: &[Haystack], scope: Scope) -> Result<Option<Candidate>> {
+    let first_column = |number: &str| format!(r"^(?:\xEF\xBB\xBF)?{number}(?:[,;|\s]|$)");
+    let any = Candidate::new(first_column("%s"), sample, false)?;
+    let pattern = match scope {
+        Scope::Record
+            if any.first().is_some_and(|(index, _)| sample[index].text.starts_with(b"0.")) =>
+        {
+            any.pattern
+        }
+        Scope::Record => first_column("%@"),
         Scope::Word => r"^%s(?:\s|$)".into(),
         Scope::Value => "^%s$".into(),
-    })?;
-    // Without --time-field, the first number must be a Unix time from 2001 to 2065, or start at "0.".
-    let plausible = Regex::new(r"(?-u)^\W{0,3}(?:0\.|[12]\d{9}(?:\d{3}){0,3}\b)")?;
-    let is_time =
-        |(index, _): (usize, _)| scope != Scope::Record || plausible.is_match(sample[index].text);
-    Ok((stated.is_none() && number.first().is_some_and(is_time)).then_some(number))
+    };
+    Ok(Some(Candidate::new(pattern, sample, false)?).filter(|it| it.count() > 0))
 }
 
 /// Returns the candidate that looks for `date` in the middle of the line, if at least half of the
@@ -169,72 +200,32 @@ fn mid_line(date: &str, at_start: &Candidate, sample: &[Haystack]) -> Result<Opt
         return Ok(None);
     }
     let leading_clock = any_clock_after(LINE_START);
-    // `key` matches a JSON or logfmt key at the end of a text, such as `"time":"` or `ts=`.
-    let key = Regex::new(r#"(?-u)(?:"[\w@]+":\x20?"|\b\w+="?)$"#)?;
+    // After a day number, `Jan 27 09:00:00` may be the end of `02 Jan 27 09:00:00`, in 2027.
+    let day_number = constant_regex(r"(?:^|[\x20\[])[0-3]?\d\x20$");
+    // A key labels a value in JSON or logfmt, as `"time":"` and `ts=` do.
+    let key = constant_regex(r#"(?:"[\w@]{1,40}":\x20?"|\b\w{1,40}="?)$"#);
     let mut keys = Vec::new();
-    for ((found, at_start), record) in anywhere.found.iter_mut().zip(&at_start.found).zip(sample) {
-        let before = &record.text[..found.as_ref().map_or(0, |found| found.span.start + 1)];
-        found.take_if(|_| at_start.is_some() || leading_clock.is_match(before));
-        keys.extend(
-            key.find(before)
-                .map(|key| key.as_bytes())
-                .filter(|key| key.len() < 100 && !keys.contains(key)),
-        );
+    for (index, record) in sample.iter().enumerate() {
+        let Some(found) = &anywhere.found[index] else { continue };
+        // The match includes the one character before the date.
+        let before = &record.text[..=found.span.start];
+        let is_ambiguous = !date.contains("%Y") && day_number.is_match(before);
+        if at_start.found[index].is_some() || leading_clock.is_match(before) || is_ambiguous {
+            anywhere.found[index] = None;
+        } else if let Some(key) = key.find(before).filter(|key| !keys.contains(&key.as_bytes())) {
+            keys.push(key.as_bytes());
+        }
     }
-    if anywhere.count() * 2 < sample.iter().filter(|record| !record.is_indented).count() {
+    if !anywhere.reads_half_of(sample) {
         return Ok(None);
     }
     // If one key labels a timestamp in each record, dates under other keys are ignored.
     for key in keys {
-        let keyed =
-            Candidate::new(format!(r"(?:\W|^){}{date}", str::from_utf8(key)?), sample, true)?;
+        let pattern = format!(r"(?:\W|^){}{date}", str::from_utf8(key)?);
+        let keyed = Candidate::new(pattern, sample, true)?;
         if keyed.count() >= anywhere.count() {
             return Ok(Some(keyed));
         }
     }
     Ok(Some(anywhere))
-}
-
-/// Returns the error for a sample in which no candidate qualifies. The error quotes `record`, and
-/// suggests each `--time-format` that reads the sample best.
-pub fn refuse<T>(record: &[u8], cause: &str, sample: &[Haystack]) -> Result<T> {
-    let clock = Regex::new(r"(?-u)\d:\d\d")?;
-    let has_clock =
-        sample.iter().filter(|record| clock.is_match(record.text)).count() * 2 >= sample.len();
-    let times = if has_clock {
-        [" %R", ", %R", "-%R", "T%R"]
-    } else {
-        ["", " %H%M%S", "T%H%M%S", "%H%M%S"]
-    };
-    let dates =
-        SUGGESTED_DATES.split('|').flat_map(|date| times.map(|time| format!("{date}{time}")));
-    let mut fitting = Vec::new();
-    // A short run of digits is more likely an ID than a date, so a format needs a separator.
-    for given in dates
-        .chain(["%R".into()])
-        .filter(|given| given.contains(['/', '.', '-', ' ', 'F', 'R', 'T']))
-    {
-        let format: TimeFormat = given.parse().map_err(anyhow::Error::msg)?;
-        let candidate = Candidate::new(format!("{ANYWHERE}{}", format.pattern), sample, true)?;
-        if candidate.count() * 2 >= sample.iter().filter(|it| !it.is_indented).count().max(1) {
-            fitting.push((candidate.rank(), given.replace("%R", "%H:%M")));
-        }
-    }
-    // A bare time of day reads more records than a dated format if some records lack the date.
-    if fitting.len() > 1 {
-        fitting.retain(|(_, given)| given != "%H:%M");
-    }
-    let best = fitting.iter().map(|(rank, _)| *rank).max();
-    let options = fitting.iter().filter(|(rank, _)| Some(*rank) == best);
-    let options: Vec<String> =
-        options.map(|(_, it)| format!("--time-format {}", shell_word(it.as_bytes()))).collect();
-    let advice = match options.is_empty() {
-        true => "Give their layout with --time-format, as a strftime format".into(),
-        false => format!("Try {}", options.join(" or ")),
-    };
-    bail!(
-        "cannot replay {}: {cause}. {advice}. If the time is a number, or one of several, give \
-         its column or its JSON .path with --time-field",
-        quoted(record)
-    )
 }

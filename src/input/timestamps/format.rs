@@ -14,17 +14,19 @@ use super::calendar::{LogTime, SECOND, WrittenMinute};
 
 /// The regular expression for each specifier. Each expression has exactly one capture group.
 /// `%S` and `%f` both match the seconds with their fraction; after `%f`, a comma is always decimal.
-const SPECIFIERS: [(&str, &str); 11] = [
+/// `%s` is any number, and `%@` is a Unix time from 2001 to 2065 in s, ms, µs or ns.
+const SPECIFIERS: [(&str, &str); 12] = [
     ("Y", r"((?:19|20|21)\d\d)"),
     ("yM", r"(\d\d)"),
     ("mdH", r"(\d\d?)"),
     ("j", r"(\d{3})"),
     ("b", r"(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6})"),
     ("a", r"(?i:(mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6})"),
-    ("p", r"(?i:([ap])m\b)"),
+    ("p", r"(?i:([ap])(?:m\b|\.m\.))"),
     ("S", r"(\d\d(?:[.,]\d+|:\d{3,})?)"),
     ("f", r"(\d\d(?:[.,:]?\d+)?)"),
     ("s", r"(\d+(?:\.\d+)?(?:[eE]\+?\d\d?)?)"),
+    ("@", r"([12]\d{9}(?:\d{3}){0,3}(?:\.\d+)?)"),
     (
         "z",
         r"(?x:( [+-](?:0\d|1[0-4])(?::?(?:00|15|30|45))? | [Zz] | (?:UTC|GMT)(?:[+-]\d\d?(?::?\d\d)?)?
@@ -40,6 +42,7 @@ const SYNONYMS: [(&str, &str); 15] = [
     ("A", "%a"), ("P", "%p"), ("Z", "%z"), ("nt", " "), ("%", r"\x25"),
 ];
 
+/// Returns the entry for `letter` in a table whose keys are strings of equivalent letters.
 fn look_up(table: &[(&str, &'static str)], letter: &str) -> Option<&'static str> {
     table.iter().find(|(letters, _)| letters.contains(letter)).map(|(_, meaning)| *meaning)
 }
@@ -62,7 +65,7 @@ impl FromStr for TimeFormat {
     fn from_str(given: &str) -> Result<Self, String> {
         let mut unknown = None;
         // A token is a specifier, with any flags and any fraction after it, or a literal character.
-        let token = r"%[-_^#:\d]*([A-Za-z%])([.,:]?%[.\d]*[fN])?|(?s:.)";
+        let token = r"%[-_^#:0-9]*([A-Za-z%])([.,:]?%[.0-9]*[fN])?|(?s:.)";
         let pattern = replace(given, token, |token: &regex::Captures| {
             let Some(letter) = token.get(1).map(|letter| letter.as_str()) else {
                 unknown = unknown.take().or((&token[0] == "%").then(|| "%".to_owned()));
@@ -89,6 +92,7 @@ impl FromStr for TimeFormat {
         }
         // Seconds that are written count even if the format leaves them out.
         let pattern = if has("Sf") { pattern } else { pattern.replace("%M", "%M(?::%S)?") };
+        // Any run of blanks in the format matches any run of blanks in the record.
         Ok(Self { given: given.into(), pattern: replace(&pattern, r"(\\x20| \??)+", " ") })
     }
 }
@@ -98,6 +102,8 @@ pub struct Format {
     pub regex: Regex,
     /// The specifier's letter for each capture group of `regex`, in order.
     letters: Vec<u8>,
+    /// Whether the timestamp is a plain number, and not a date or a time of day.
+    is_number: bool,
 }
 
 /// A valid timestamp, as it is written in a text.
@@ -117,25 +123,28 @@ impl Format {
     pub fn new(pattern: &str) -> Result<Self, regex::Error> {
         let pattern = pattern.replace(' ', r"(?:[\x20\t]+)");
         let mut letters = Vec::new();
-        let regex = replace(&pattern, "(?:%[YymdHMS]){2,}|%.", |run: &regex::Captures| {
+        let regex = replace(&pattern, "(?:%[YymdHMS]){2,}|%[A-Za-z@]", |run: &regex::Captures| {
             letters.extend(run[0].bytes().filter(|&byte| byte != b'%'));
             let groups: String =
                 run[0].split('%').skip(1).flat_map(|it| look_up(&SPECIFIERS, it)).collect();
             // Numbers with no separator between them, as in `%y%m%d`, must have their full width.
             if run[0].len() > 2 { groups.replace(r"(\d\d?)", r"(\d\d)") } else { groups }
         });
-        Ok(Self { regex: Regex::new(&format!(r"(?-u){regex}(?:\b|\D|$)"))?, letters })
+        let is_number = letters.iter().any(|letter| b"s@".contains(letter));
+        Ok(Self { regex: Regex::new(&format!(r"(?-u){regex}(?:\b|\D|$)"))?, letters, is_number })
     }
 
     /// Parses a match of `self.regex` in `text`. Returns `None` if there is no such date or time.
     pub fn parse(&self, text: &[u8], found: Match) -> Option<Written> {
         let groups = self.regex.captures_at(text, found.start())?;
+        // The date and time fields are passed to jiff as a format and a text, such as
+        // `%Y %b %d ` and `2027 Jan 02 `.
         let (mut layout, mut values) = (Vec::new(), Vec::new());
         let (mut seconds_span, mut zone, mut is_pm) = (found.end()..found.end(), None, None);
         for (&letter, group) in self.letters.iter().zip(groups.iter().skip(1)) {
             match (letter, group) {
                 (b'a', _) | (_, None) => {}
-                (b'S' | b'f' | b's', Some(group)) => seconds_span = group.range(),
+                (b'S' | b'f' | b's' | b'@', Some(group)) => seconds_span = group.range(),
                 (b'z', Some(group)) => zone = str::from_utf8(group.as_bytes()).ok(),
                 (b'p', Some(group)) => is_pm = Some(group.as_bytes().eq_ignore_ascii_case(b"p")),
                 (_, Some(group)) => {
@@ -144,7 +153,7 @@ impl Format {
                 }
             }
         }
-        let minute = match self.letters.contains(&b's') {
+        let minute = match self.is_number {
             true => None,
             false => {
                 Some(WrittenMinute::new(BrokenDownTime::parse(layout, values).ok()?, is_pm, zone)?)
@@ -154,10 +163,10 @@ impl Format {
         Some(Written { span: found.range(), minute, seconds_span, seconds })
     }
 
-    /// Parses `text[span]` as the seconds of a minute or, if the pattern has `%s`, as a Unix time.
+    /// Parses `text[span]` as the seconds of a minute or, if `is_number`, as a Unix time.
     pub fn seconds(&self, text: &[u8], span: Range<usize>) -> Option<LogTime> {
         let (digits, next) = (&text[span.clone()], text.get(span.end));
-        if self.letters.contains(&b's') {
+        if self.is_number {
             return unix_time(digits);
         }
         let (whole, fraction) = digits.split_at_checked(digits.len().min(2))?;

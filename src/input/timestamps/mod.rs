@@ -4,17 +4,19 @@
 //! the line, mid-line, or a field) are chosen once, from a *sample* of the first records. A later
 //! record that contradicts the choice is an error, so that a log is never silently misread.
 
+mod advice;
 mod calendar;
 mod choose;
 mod format;
 #[cfg(test)]
 mod tests;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use regex::bytes::Regex;
 
+use self::advice::advise;
 pub use self::calendar::{Calendar, LogTime, MAX_DISORDER_S, SECOND};
-use self::choose::{Haystack, LINE_START, Scope, any_clock_after, choose, refuse};
+use self::choose::{Haystack, LINE_START, Scope, any_clock_after, choose};
 use self::format::Format;
 pub use self::format::TimeFormat;
 use super::field_reader::FieldReader;
@@ -70,24 +72,9 @@ impl TimestampReader {
             Some(_) => Scope::Value,
         };
         let Some(chosen) = choose(&sample, scope, settings.format.as_ref())? else {
-            let index = sample.iter().position(|it| !it.is_indented && it.width > 0).unwrap_or(0);
-            let cause = match &settings.format {
-                Some(it) => format!(
-                    "--time-format {} fits none of the first records",
-                    quoted(it.given.as_bytes())
-                ),
-                None if scope != Scope::Record => not_a_time(sample[index]),
-                None => {
-                    "the first records have no timestamps in a known, unambiguous format".into()
-                }
-            };
-            return if may_grow {
-                Ok(None)
-            } else {
-                refuse(records[index].text(), &cause, &sample)
-            };
+            return if may_grow { Ok(None) } else { Err(refusal(settings, records, &sample)?) };
         };
-        // The place of a mid-line timestamp is the blank-separated column of the first timestamp.
+        // Later records are checked for unreadable times in the column of the first timestamp.
         let (index, span) = chosen.first().unwrap_or_default();
         let before = &sample[index].text[..=span.start];
         let column = before.windows(2).filter(|pair| pair[0] != b' ' && pair[1] == b' ').count();
@@ -163,6 +150,33 @@ fn haystack<'a>(field: &'a mut Option<FieldReader>, record: &'a Segment) -> Hays
         value => (value, value.len()),
     };
     Haystack { text, width, is_indented }
+}
+
+/// Returns the error for a `sample` of `records` in which no timestamps were found.
+fn refusal(
+    settings: &TimestampSettings,
+    records: &[&Segment],
+    sample: &[Haystack],
+) -> Result<Error> {
+    // A record with no digits is probably a title or a header, which would be a poor example.
+    let is_typical = |it: &Haystack| !it.is_indented && it.text.iter().any(u8::is_ascii_digit);
+    let index = sample.iter().position(is_typical).unwrap_or(0);
+    let cause = match (&settings.format, &settings.field) {
+        (Some(TimeFormat { given, .. }), _) => {
+            format!("--time-format {} fits none of the first records", quoted(given.as_bytes()))
+        }
+        (None, Some(_)) if sample[index].width == 0 => {
+            "its --time-field is missing or empty".into()
+        }
+        (None, Some(_)) => not_a_time(sample[index]),
+        (None, None) => "the first records have no timestamps in an unambiguous format".into(),
+    };
+    Ok(anyhow!(
+        "cannot replay {}: {cause}. {}. If the time is a number, give its column or its JSON \
+         .path with --time-field",
+        quoted(records[index].text()),
+        advise(sample)?
+    ))
 }
 
 fn not_a_time(field: Haystack) -> String {

@@ -77,6 +77,7 @@ fn each_built_in_format_is_read() {
         ("2027-01-02 09:00:07 PM", "2027-01-02 20:00:07"),
         ("2027-01-02 12:00:07 AM UTC a", "2027-01-02 00:00:07"),
         ("2027-01-02 09:00:07 GMT+5:30 a", "2027-01-02 03:30:07"),
+        ("2027-01-02 9:00:07 p.m. a", "2027-01-02 20:00:07"),
         ("2027-01-02 09:00:07 GET /", "2027-01-02 08:00:07"),
         ("\u{feff}2027-01-02 09:00:07 +01 a", "2027-01-02 08:00:07"),
         ("7 2027-01-02T09:00:07-03", "2027-01-02 12:00:07"),
@@ -159,6 +160,27 @@ fn only_the_chosen_place_is_read() {
     // A clock time in an unknown format starts these lines, so the later date is not their time.
     let klog = ["I0102 09:00:00.000000 until 2027-01-09T09:00:00Z", "I0102 09:00:01.000000 b"];
     assert!(refusal(&TimestampSettings::default(), &klog).contains("'%m%d %H:%M'"));
+}
+
+#[test]
+fn a_number_that_is_no_unix_time_is_ignored_among_unix_times() {
+    check(&[("1798880400 a", "2027-01-02 09:00:00"), ("4155551234 rang", ""), ("500 errors", "")]);
+}
+
+#[test]
+fn advice_never_leaves_out_a_part_of_the_timestamp() {
+    for (line, advice) in [
+        ("02 Jan 27 09:00:00 a", "Try --time-format '%d %b %y %H:%M'."),
+        ("2027-01-02,09:00:00,a", "Try --time-format %F,%H:%M."),
+        ("2027-01-02-15.42.50 a", "Try --time-format %F-%H.%M.%S."),
+        ("20270102090000 a", "Try --time-format %Y%m%d%H%M%S."),
+        ("7,13/02/2027", "Try --time-format %d/%m/%Y."),
+        ("01/02/2027 at 09:00 a", "Give the timestamps' layout"),
+        ("[10.30 16:49:06] a", "Give the timestamps' layout"),
+    ] {
+        let error = refusal(&TimestampSettings::default(), &[line]);
+        assert!(error.contains(advice), "{error}");
+    }
 }
 
 #[test]
