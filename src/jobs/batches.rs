@@ -37,7 +37,7 @@ pub struct Batcher {
 /// The batch that is currently collecting records.
 struct OpenBatch {
     /// The batch's first record. The finished job inherits its metadata.
-    first: Job,
+    first: Segment,
     /// The bytes of all records so far, including their endings.
     bytes: Vec<u8>,
     members: Vec<Member>,
@@ -68,22 +68,27 @@ impl Batcher {
         self.open.as_ref().map(|open| open.deadline)
     }
 
-    /// Adds the single record of `job` to the open batch, and appends any batch that closes to `jobs`.
+    /// Adds the record in `segment` to the open batch, and appends any batch that closes to `jobs`.
     /// A record that cannot be an argument is appended as a job of its own, which will fail.
-    pub fn add(&mut self, mut job: Job, now: Time, jobs: &mut Vec<Segment>) {
-        let (record, segment) = (job.first_record(), job.segment());
-        let space = match self.command.space_of(record, &mut self.scratch) {
+    pub fn add(
+        &mut self,
+        mut segment: Segment,
+        member: Member,
+        now: Time,
+        jobs: &mut Vec<Segment>,
+    ) {
+        let space = match self.command.space_of(member.record(&segment), &mut self.scratch) {
             Ok(space) => space,
             Err(cause) => {
-                job.set_fault(cause);
-                return jobs.push(job.into_segment());
+                segment.details_mut().fault = Some(cause.into());
+                return jobs.push(Job::new(segment, member, Vec::new()).into_segment());
             }
         };
-        if !self.fits(segment, space) {
+        if !self.fits(&segment, space) {
             self.close(now, jobs);
         }
         let open = self.open.get_or_insert_with(|| OpenBatch {
-            first: job.clone(),
+            first: segment.clone(),
             bytes: Vec::new(),
             members: Vec::new(),
             space: ArgumentSpace::default(),
@@ -98,7 +103,7 @@ impl Batcher {
         open.bytes.extend(segment.framing.missing_ending(open.bytes.last().copied()));
         let range = open.bytes.len()..open.bytes.len() + segment.bytes().len();
         open.bytes.extend_from_slice(segment.bytes());
-        open.members.push(Member { range, number: record.number, is_repeat: record.is_repeat });
+        open.members.push(Member { range, ..member });
         open.space.all += space.all;
         open.space.lists += space.lists;
         for (sum, &cost) in open.costs.iter_mut().zip(segment.costs()) {
@@ -111,17 +116,17 @@ impl Batcher {
 
     /// Closes the open batch, if there is one, and appends it to `jobs`.
     pub fn close(&mut self, now: Time, jobs: &mut Vec<Segment>) {
-        if let Some(OpenBatch { first, bytes, members, costs, .. }) = self.open.take() {
+        if let Some(OpenBatch { mut first, bytes, mut members, costs, .. }) = self.open.take() {
             // Charge the estimate only for a batch that could start now. Full batches can arrive
             // faster than the rate and be dropped, and charging those would move the next deadline
             // ever further into the future.
             if self.pacer.is_due(self.schedule, 1, now, now) {
                 self.pacer.charge(&mut self.schedule, 1, now, now);
             }
-            let mut batch = first.into_batch(bytes, members).into_segment();
-            batch.arrived = now;
-            batch.details_mut().costs = costs.into();
-            jobs.push(batch);
+            first.replace_record(bytes.into());
+            first.arrived = now;
+            first.details_mut().costs = costs.into();
+            jobs.push(Job::new(first, members.remove(0), members).into_segment());
         }
     }
 
@@ -141,6 +146,6 @@ impl Batcher {
             && open.space.lists + space.lists <= self.max_space.lists
             && (bytes + size_of_val(&*open.members)) as u64 <= self.max_memory
             && self.quotas.iter().enumerate().all(is_affordable)
-            && open.first.segment().layout().map(Arc::as_ptr) == record.layout().map(Arc::as_ptr)
+            && open.first.layout().map(Arc::as_ptr) == record.layout().map(Arc::as_ptr)
     }
 }

@@ -15,7 +15,6 @@ use crate::quote::quoted;
 const LONGEST_NAME: usize = 80;
 
 /// A segment that has [`Members`] attached.
-#[derive(Clone)]
 pub struct Job(Segment);
 
 /// The input records that a job consists of.
@@ -24,17 +23,17 @@ struct Members {
     first: Member,
     /// The records after the first. Empty unless the job is a batch.
     others: Vec<Member>,
-    /// Whether `--done` skipped the record just before `first`.
-    follows_done: bool,
 }
 
 /// One input record of a job.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Member {
     /// Where the record, including its ending, lies in the bytes of the job's segment.
     pub range: Range<usize>,
     pub number: u64,
     pub is_repeat: bool,
+    /// Whether `--done` skipped the record just before this one.
+    pub follows_done: bool,
 }
 
 /// A view of one input record, for filling in the command and for the `--done` list.
@@ -51,11 +50,17 @@ pub struct Record<'a> {
     pub layout: Option<&'a Arc<Layout>>,
 }
 
-impl<'a> Record<'a> {
-    /// Returns a view of the single record in `segment`, which is not a job yet.
-    pub fn new(segment: &'a Segment, number: u64) -> Self {
+impl Member {
+    /// Describes the single record in `segment`, with both flags unset.
+    pub fn whole(segment: &Segment, number: u64) -> Self {
+        Self { range: 0..segment.bytes().len(), number, is_repeat: false, follows_done: false }
+    }
+
+    /// Returns a view of this record, whose bytes are in `segment`.
+    pub fn record<'a>(&self, segment: &'a Segment) -> Record<'a> {
         let (framing, layout) = (segment.framing, segment.layout());
-        Self { text: segment.text(), number, is_repeat: false, framing, layout }
+        let text = framing.text(&segment.bytes()[self.range.clone()]);
+        Record { text, number: self.number, is_repeat: self.is_repeat, framing, layout }
     }
 }
 
@@ -86,21 +91,10 @@ pub fn record_numbers(segment: &Segment) -> impl Iterator<Item = u64> {
 }
 
 impl Job {
-    /// Makes a job of the single record in `segment`. `follows_done` says whether `--done` skipped
-    /// the record before it.
-    pub fn new(mut segment: Segment, number: u64, is_repeat: bool, follows_done: bool) -> Self {
-        let first = Member { range: 0..segment.bytes().len(), number, is_repeat };
-        segment.attach(Members { first, others: Vec::new(), follows_done });
+    /// Makes a job of the records in `segment`. `others` is empty unless the job is a batch.
+    pub fn new(mut segment: Segment, first: Member, others: Vec<Member>) -> Self {
+        segment.attach(Members { first, others });
         Self(segment)
-    }
-
-    /// Turns this job into a batch of `members`, whose records are in `bytes`. The first member
-    /// must be this job's own record.
-    pub fn into_batch(mut self, bytes: Vec<u8>, mut members: Vec<Member>) -> Self {
-        let (first, follows_done) = (members.remove(0), self.follows_done());
-        self.0.replace_record(bytes.into());
-        self.0.attach(Members { first, others: members, follows_done });
-        self
     }
 
     /// Recovers a job from a segment that [`Self::into_segment`] returned.
@@ -120,23 +114,12 @@ impl Job {
         self.0.key
     }
 
-    /// Marks the job as one that can never start, for the reason given in `cause`.
-    pub fn set_fault(&mut self, cause: String) {
-        self.0.details_mut().fault = Some(cause.into());
-    }
-
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> + Clone {
-        Members::of(&self.0).iter().map(|member| self.record(member))
+        Members::of(&self.0).iter().map(|member| member.record(&self.0))
     }
 
     pub fn first_record(&self) -> Record<'_> {
-        self.record(&Members::of(&self.0).first)
-    }
-
-    fn record(&self, member: &Member) -> Record<'_> {
-        let (framing, layout) = (self.0.framing, self.0.layout());
-        let text = framing.text(&self.0.bytes()[member.range.clone()]);
-        Record { text, number: member.number, is_repeat: member.is_repeat, framing, layout }
+        Members::of(&self.0).first.record(&self.0)
     }
 
     pub fn record_count(&self) -> u64 {
@@ -150,13 +133,13 @@ impl Job {
 
     /// Returns the range from the number of the job's first record to that of its last.
     pub fn numbers(&self) -> Range<u64> {
-        let Members { first, others, .. } = Members::of(&self.0);
+        let Members { first, others } = Members::of(&self.0);
         first.number..others.last().unwrap_or(first).number + 1
     }
 
     /// Returns whether `--done` skipped the record just before this job.
     pub fn follows_done(&self) -> bool {
-        Members::of(&self.0).follows_done
+        Members::of(&self.0).first.follows_done
     }
 
     /// Returns a short quote of the job's first record, to name the job in a message.

@@ -7,7 +7,7 @@ use std::mem;
 use std::ops::Range;
 
 use super::batches::Batcher;
-use super::job::{Job, Record, record_numbers};
+use super::job::{Job, Member, record_numbers};
 use super::order::Settled;
 use super::resume::{Listed, Repeats};
 use super::settings::JobSettings;
@@ -57,35 +57,37 @@ impl JobList {
         }
     }
 
-    /// Gives `record` the next number and returns its job, or `None` if `--done` lists the record.
-    fn job_for(&mut self, record: Segment) -> Option<Job> {
+    /// Gives `record` the next number. Returns `None` if `--done` lists the record.
+    fn number(&mut self, record: &Segment) -> Option<Member> {
         self.last_number += 1;
-        let is_done = self.listed.cross_off(Record::new(&record, self.last_number));
-        let follows_done = mem::replace(&mut self.last_was_done, is_done);
-        if is_done {
+        let mut member = Member::whole(record, self.last_number);
+        let view = member.record(record);
+        member.follows_done = self.last_was_done;
+        self.last_was_done = self.listed.cross_off(view);
+        if self.last_was_done {
             self.found += 1;
             return None;
         }
-        let is_repeat = self.repeats.as_mut().is_some_and(|it| it.is_repeat(record.text()));
-        let mut job = Job::new(record, self.last_number, is_repeat, follows_done);
-        if self.has_done_list && job.segment().text().contains(&0) {
-            job.set_fault("it has a NUL byte, which the --done list cannot hold".into());
-        }
-        Some(job)
+        member.is_repeat = self.repeats.as_mut().is_some_and(|it| it.is_repeat(view.text));
+        Some(member)
     }
 
-    /// Adds `job` to the open batch, or appends it to `jobs` if it has to run alone.
-    fn add_job(&mut self, job: Job, now: Time, jobs: &mut Vec<Segment>) {
-        match &mut self.batcher {
-            Some(batcher) if job.segment().role == Role::Exempt => {
+    /// Adds `record` to the open batch, or appends it to `jobs` if it has to run alone.
+    fn add_job(&mut self, mut record: Segment, member: Member, now: Time, jobs: &mut Vec<Segment>) {
+        if self.has_done_list && record.text().contains(&0) {
+            let fault = "it has a NUL byte, which the --done list cannot hold";
+            record.details_mut().fault = Some(fault.into());
+        }
+        if let Some(batcher) = &mut self.batcher {
+            if record.role == Role::Exempt {
                 // A `--pass` record must neither wait for a batch to fill nor overtake earlier
                 // records, so the open batch is closed first.
                 batcher.close(now, jobs);
-                jobs.push(job.into_segment());
+            } else if record.fault().is_none() {
+                return batcher.add(record, member, now, jobs);
             }
-            Some(batcher) if job.segment().fault().is_none() => batcher.add(job, now, jobs),
-            _ => jobs.push(job.into_segment()),
         }
+        jobs.push(Job::new(record, member, Vec::new()).into_segment());
     }
 
     /// Under `--keep-order`, lets later results stop waiting for the records with these `numbers`.
@@ -112,13 +114,12 @@ impl Filter for JobList {
     fn filter(&mut self, segments: &mut Vec<Segment>, now: Time, are_last: bool) -> Size {
         let (mut done_numbers, mut skipped) = (Vec::new(), Size::ZERO);
         for record in mem::take(segments) {
-            let size = record.size();
             if record.is_preamble() || is_blank(&record) {
-                skipped += size;
-            } else if let Some(job) = self.job_for(record) {
-                self.add_job(job, now, segments);
+                skipped += record.size();
+            } else if let Some(member) = self.number(&record) {
+                self.add_job(record, member, now, segments);
             } else {
-                skipped += size;
+                skipped += record.size();
                 add_number(&mut done_numbers, self.last_number);
             }
         }

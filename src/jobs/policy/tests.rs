@@ -4,6 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use super::*;
 use crate::input::{Framing, Key, Segment};
+use crate::jobs::job::Member;
 use crate::jobs::output::Output;
 use crate::jobs::refusals::Response;
 use crate::pace::tests::{SECOND, ms};
@@ -35,7 +36,8 @@ impl Bench {
     fn job(&self, number: u64) -> Job {
         let mut segment = Segment::new("record\n".into(), 1, Framing::Lines, self.now);
         segment.key = self.key;
-        Job::new(segment, number, false, false)
+        let member = Member::whole(&segment, number);
+        Job::new(segment, member, Vec::new())
     }
 
     fn start(&mut self, jobs: impl IntoIterator<Item = u64>) {
