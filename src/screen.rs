@@ -5,13 +5,14 @@
 //!
 //! That is not enough if stdout is a pipe, because a later program in the pipeline may write to the
 //! terminal at any moment. The line is then drawn on the terminal's bottom row, and a *scrolling
-//! region* confines all other text to the rows above.
+//! region* confines all other text to the rows above. If that program takes over the terminal, as a
+//! pager does, it needs every row, and the line is not drawn.
 
 use std::io::IsTerminal;
 use std::{env, mem};
 
 use rustix::process::getpgrp;
-use rustix::termios::{tcgetpgrp, tcgetwinsize};
+use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp, tcgetwinsize};
 
 use crate::sys::{self, Kind};
 
@@ -88,7 +89,7 @@ impl Screen {
             }
             return self.erase();
         }
-        if self.line.is_empty() {
+        if self.line.is_empty() || (self.stdout_is_pipe && is_terminal_taken_over()) {
             return self.erase();
         }
         // A terminal that does not know its size reports zeros.
@@ -125,6 +126,12 @@ impl Screen {
             )),
         }
     }
+}
+
+/// Returns whether some program reads the terminal key by key instead of line by line, as pagers and
+/// other full-screen programs do.
+fn is_terminal_taken_over() -> bool {
+    tcgetattr(sys::stderr()).is_ok_and(|modes| !modes.local_modes.contains(LocalModes::ICANON))
 }
 
 fn put(text: &str) {

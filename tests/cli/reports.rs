@@ -150,6 +150,13 @@ fn progress_keeps_to_the_bottom_row_when_a_later_program_may_print() {
 }
 
 #[test]
+fn progress_leaves_the_whole_terminal_to_a_pager() {
+    let script = "stty -icanon <&2; seq 1001 1009 | leaky 20/s -p | cat";
+    let shown = on_terminal(&Sandbox::new(), script, None);
+    assert_eq!(shown.replace('\r', ""), seq(1001..=1009));
+}
+
+#[test]
 fn the_job_log_may_go_to_a_stderr_file_that_is_not_empty() {
     let sandbox = Sandbox::new();
     sandbox.write("log", "x\n").run("100/s --joblog /dev/stderr -- true 2>>log", "a\n").success();

@@ -30,7 +30,10 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(total: Total, now: Time) -> Self {
-        Self { total, started: now, next_frame_at: now, speed: Speedometer::default() }
+        // The first frame is delayed so that a pager in the same pipeline has time to start, and
+        // `Screen` can detect it.
+        let next_frame_at = now + BETWEEN_FRAMES;
+        Self { total, started: now, next_frame_at, speed: Speedometer::default() }
     }
 
     pub(super) fn next_frame_at(&self) -> Time {
@@ -77,7 +80,7 @@ impl Progress {
         });
         parts.extend(obstacle.or(time_left.map(|left| format!("{:#} left", HumanDuration(left)))));
         let is_held = counts.held_since.is_some_and(|since| now.since(since) > NOTABLE_WAIT);
-        let holder = if subject.has_jobs { "slots full" } else { "waiting for the reader" };
+        let holder = if subject.has_jobs { "slots full" } else { "waiting for the consumer" };
         parts.extend(is_held.then(|| holder.into()));
         let tallies = [
             (counts.running, "running"),
@@ -128,7 +131,8 @@ mod tests {
     fn line_after_4_s(total: Total, counts: Counts) -> String {
         let subject =
             Subject { noun: "line", unit: Unit::Records, has_jobs: true, is_dry_run: false };
-        let (mut progress, sent) = (Progress::new(total, Time(0)), Size::record(1));
+        let (mut progress, sent) =
+            (Progress::new(total, Time(0) - BETWEEN_FRAMES), Size::record(1));
         let limit = Rate::unlimited(Unit::Records);
         for second in 0..4 {
             let now = Time(0) + Duration::from_secs(second);
