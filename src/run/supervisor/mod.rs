@@ -171,6 +171,10 @@ impl Supervisor {
             Action::TerminateJobs => jobs().terminate(),
             Action::InterruptResults => jobs().interrupt(),
             Action::Save => self.save(parts),
+            Action::SayStillSaving => self.reporter.notice(
+                "waiting for the --dropped file to accept the records; a second signal gives up"
+                    .into(),
+            ),
             Action::GiveUpSaving => {
                 parts.losses.give_up("gave up waiting for it at a second signal")
             }

@@ -24,6 +24,8 @@ const IDLE_WRITER_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long jobs have between SIGTERM and SIGKILL, and how long blocked work may continue after a
 /// second signal.
 const FORCED_STOP_GRACE: Duration = Duration::from_secs(1);
+/// If saving the unsent records takes this long, a notice explains why leaky has not exited.
+const SLOW_SAVE: Duration = Duration::from_secs(2);
 /// After a signal, the longest that the final messages may wait for a blocked stderr.
 const FINAL_REPORT_TIMEOUT: Duration = Duration::from_millis(40);
 
@@ -42,8 +44,11 @@ pub enum Phase {
     EndingJobs {
         kill_at: Time,
     },
-    /// The unsent records are being written to the `--dropped` file.
-    Saving,
+    /// The unsent records are being written to the `--dropped` file. If that is not finished at
+    /// `notice_at`, the user is told once.
+    Saving {
+        notice_at: Option<Time>,
+    },
     /// The final messages are being written to stderr.
     Reporting {
         since: Time,
@@ -98,6 +103,7 @@ pub enum Action {
     InterruptResults,
     /// Write the unsent records to the `--dropped` file, and then send [`Event::Saved`].
     Save,
+    SayStillSaving,
     GiveUpSaving,
     /// Print the final messages, and then send [`Event::Reported`].
     Report(Exit),
@@ -178,7 +184,7 @@ impl Shutdown {
         let for_phase = match self.phase {
             Phase::Running | Phase::AwaitingJobs => self.broken_pipe_at,
             Phase::Stopping { .. } | Phase::EndingJobs { .. } => Some(now + BETWEEN_INTERRUPTS),
-            Phase::Saving => self.give_up_at,
+            Phase::Saving { notice_at } => Time::sooner(notice_at, self.give_up_at),
             Phase::Reporting { since, .. } => self.report_deadline(since),
             Phase::Ended(_) => return None,
         };
@@ -272,7 +278,7 @@ impl Shutdown {
                 }
                 Some(Phase::AwaitingJobs)
             }
-            Phase::AwaitingJobs if jobs_have_ended => self.save(actions),
+            Phase::AwaitingJobs if jobs_have_ended => Self::save(now, actions),
             Phase::AwaitingJobs if !self.must_end_jobs => None,
             Phase::AwaitingJobs => {
                 actions.push(Action::TerminateJobs);
@@ -284,7 +290,7 @@ impl Shutdown {
                 // The second signal was sent to end the jobs, not to discard the unsent records.
                 // Saving therefore has no deadline until yet another signal arrives.
                 self.give_up_at = None;
-                self.save(actions)
+                Self::save(now, actions)
             }
             Phase::EndingJobs { kill_at } => {
                 if now >= kill_at {
@@ -292,8 +298,16 @@ impl Shutdown {
                 }
                 None
             }
-            Phase::Saving if self.outcomes.saving.is_none() && !is_time_to_give_up => None,
-            Phase::Saving => {
+            Phase::Saving { notice_at }
+                if self.outcomes.saving.is_none() && !is_time_to_give_up =>
+            {
+                if notice_at.is_none_or(|at| now < at) {
+                    return None;
+                }
+                actions.push(Action::SayStillSaving);
+                Some(Phase::Saving { notice_at: None })
+            }
+            Phase::Saving { .. } => {
                 if self.outcomes.saving.is_none() {
                     actions.push(Action::GiveUpSaving);
                 }
@@ -312,9 +326,9 @@ impl Shutdown {
         }
     }
 
-    fn save(&self, actions: &mut Vec<Action>) -> Option<Phase> {
+    fn save(now: Time, actions: &mut Vec<Action>) -> Option<Phase> {
         actions.push(Action::Save);
-        Some(Phase::Saving)
+        Some(Phase::Saving { notice_at: Some(now + SLOW_SAVE) })
     }
 
     /// Returns the time at which to stop waiting for stderr. Only a signal sets such a deadline.

@@ -93,7 +93,15 @@ fn a_second_signal_or_a_hangup_ends_the_jobs_and_still_saves() {
         let (actions, phase) = play(JOBS, &events);
         let expected = [Action::TerminateJobs, Action::InterruptResults, Action::Save];
         assert_eq!(expected.map(|action| time_of(action, &actions)), [500, 1500, 1600].map(Some));
-        assert_eq!(phase, Phase::Saving);
+        assert_eq!(phase, Phase::Saving { notice_at: None });
+    }
+}
+
+#[test]
+fn only_a_slow_save_is_announced() {
+    for (saved_at, notice_at) in [(1000, None), (5000, Some(2000))] {
+        let events = [(0, TERM), (0, READER_ENDED), (0, Event::WriterDropped), (saved_at, SAVED)];
+        assert_eq!(time_of(Action::SayStillSaving, &play(STREAM, &events).0), notice_at);
     }
 }
 
