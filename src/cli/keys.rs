@@ -78,10 +78,10 @@ pub fn key_rates(rate: Rate, args: &KeyArgs) -> Result<Vec<KeyRate>> {
         let own = own.preferring(rate.unit());
         if own.unit() != rate.unit() {
             return Err(usage(format!(
-                "RATE counts {} and the --key-rate of {} counts {}; they must agree",
-                rate.unit(),
+                "the --key-rate of {} counts {} and another rate counts {}; they must agree",
                 quoted(key),
-                own.unit()
+                own.unit(),
+                rate.unit()
             )));
         } else if !keys.insert(key) {
             return Err(usage(format!("--key-rate is given twice for the key {}", quoted(key))));
