@@ -14,7 +14,7 @@ use crate::bucket::{Bucket, CONSUMER_GRACE, Contents, Next, Portion, Turn};
 use crate::exit::Exit;
 use crate::input::{Segment, Size};
 use crate::pace::{Lateness, MaxWait, Obstacle, Time};
-use crate::report::{Direction, Tally, WaitNotices};
+use crate::report::{Direction, Tally, WaitCause, WaitNotices};
 use crate::sys;
 
 /// The longest that an unhindered send takes, which is the time to start a process. A slower send
@@ -210,14 +210,23 @@ impl Writer {
         obstacle: Option<Obstacle>,
         now: Time,
     ) -> Result<Task> {
-        if let Some((stop_at, next_turn)) = self.check_max_wait(outlet, until, obstacle, now) {
-            if now < stop_at {
-                return Ok(Task::Wait(Some(stop_at)));
+        if let Some(max_wait) = &mut self.max_wait {
+            if let Some((next_turn, cause)) = next_turn(&self.bucket, outlet, until, obstacle, now)
+                && !outlet.has_running_jobs()
+            {
+                match max_wait.check(next_turn, now) {
+                    None => {}
+                    Some(wait) if now < wait.stop_at => return Ok(Task::Wait(Some(wait.stop_at))),
+                    Some(wait) => {
+                        self.bucket.stop();
+                        outlet.end()?;
+                        let message = self.notices.explain_stop(cause, wait.length);
+                        return Err(Exit::WaitTooLong.because(message));
+                    }
+                }
+            } else {
+                max_wait.reset();
             }
-            self.bucket.stop();
-            outlet.end()?;
-            let message = self.notices.explain_stop(obstacle, next_turn, now);
-            return Err(Exit::WaitTooLong.because(message));
         }
         // The reply to a running job may report more room, which would end this wait early.
         let may_end_early =
@@ -226,32 +235,6 @@ impl Writer {
             self.notices.note(obstacle, now);
         }
         Ok(Task::Wait(until))
-    }
-
-    /// If the next turn is beyond `--max-wait`, returns when to stop, and the time of that turn.
-    fn check_max_wait(
-        &mut self,
-        outlet: &dyn Outlet,
-        until: Option<Time>,
-        obstacle: Option<Obstacle>,
-        now: Time,
-    ) -> Option<(Time, Time)> {
-        let max_wait = self.max_wait.as_mut()?;
-        let next_in_bucket = match until {
-            // A named bucket gives no time until it has a lease. The obstacle then tells the
-            // earliest time for a turn. With no obstacle, the lease may come at any moment.
-            Some(Time::NEVER) => Some(obstacle.map_or(now, Obstacle::until)),
-            until => until,
-        };
-        match Time::sooner(next_in_bucket, outlet.next_retry()) {
-            Some(next_turn) if !outlet.has_running_jobs() => {
-                Some((max_wait.stop_time(next_turn, now)?, next_turn))
-            }
-            _ => {
-                max_wait.reset();
-                None
-            }
-        }
     }
 
     /// Tells `--max-wait` that the writer is no longer waiting for a turn.
@@ -289,4 +272,28 @@ impl Writer {
             });
         }
     }
+}
+
+/// Returns the earliest time at which a waiting record could have a turn, and what that record is
+/// waiting for. Returns `None` if no record is waiting. `until` and `obstacle` are the bucket's
+/// answer for the records that it holds.
+fn next_turn(
+    bucket: &Bucket,
+    outlet: &dyn Outlet,
+    until: Option<Time>,
+    obstacle: Option<Obstacle>,
+    now: Time,
+) -> Option<(Time, WaitCause)> {
+    let in_bucket = match until {
+        // A named bucket gives no time until it has a lease. The obstacle then tells the earliest
+        // time for a turn. With no obstacle, the lease may come at any moment.
+        Some(Time::NEVER) => Some(obstacle.map_or(now, Obstacle::until)),
+        until => until,
+    };
+    let waits = [
+        (in_bucket, obstacle.map_or(WaitCause::Rate, WaitCause::Obstacle)),
+        (outlet.next_retry(), WaitCause::RetryDelay),
+        (bucket.next_room_for_key(), WaitCause::FullKeyTable),
+    ];
+    waits.into_iter().filter_map(|(at, cause)| Some((at?, cause))).min_by_key(|&(at, _)| at)
 }

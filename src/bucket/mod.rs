@@ -132,6 +132,13 @@ impl Inlet {
         let mut state = self.bucket.lock();
         let room = state.room_to_send(self.now());
         state.threads.reader_is_asleep = room == Room::Later(None);
+        let retry_at = if let Room::Later(at) = room { at } else { None };
+        let has_changed = mem::replace(&mut state.threads.reader_retries_at, retry_at) != retry_at;
+        drop(state);
+        if has_changed {
+            // The writer has to check the new time against `--max-wait`.
+            self.bucket.wakers.writer.wake_by_ref();
+        }
         room
     }
 
@@ -349,6 +356,12 @@ impl Bucket {
             account.defer(until, now);
             state.lanes.reschedule(id, now);
         }
+    }
+
+    /// If the reader holds a record whose key does not fit in the key table, returns the earliest
+    /// time at which the table may have room.
+    pub fn next_room_for_key(&self) -> Option<Time> {
+        self.lock().threads.reader_retries_at
     }
 
     /// Returns the overall rate in force, which `ctl rate` and `--adapt` can change.

@@ -82,6 +82,8 @@ pub struct Backpressure {
 pub struct ThreadState {
     /// Whether the reader is waiting, with no deadline, for the writer to make room.
     pub reader_is_asleep: bool,
+    /// While the reader waits for room in the key table, the time at which it will try again.
+    pub reader_retries_at: Option<Time>,
     /// Whether the writer is waiting, and must be woken if a record could leave sooner.
     pub writer_is_asleep: bool,
     /// Whether the writer has taken a turn and not yet finished it.

@@ -18,17 +18,31 @@ pub struct MaxWait {
     waiting_since: Option<Time>,
 }
 
+/// A wait that is longer than `--max-wait` allows.
+#[derive(Debug, PartialEq)]
+pub struct LongWait {
+    /// How long the whole wait would last, or `None` if no end is known.
+    pub length: Option<Duration>,
+    /// The time at which to stop the run, unless a turn has come by then.
+    pub stop_at: Time,
+}
+
 impl MaxWait {
     pub fn new(longest: Duration) -> Self {
         Self { longest, waiting_since: None }
     }
 
     /// Records that a record is waiting at `now`, and cannot have a turn before `next_turn`.
-    /// Returns the time at which to stop the run, or `None` if the wait is short enough.
-    pub fn stop_time(&mut self, next_turn: Time, now: Time) -> Option<Time> {
+    /// Returns `None` if the wait is short enough.
+    pub fn check(&mut self, next_turn: Time, now: Time) -> Option<LongWait> {
         let since = *self.waiting_since.get_or_insert(now);
-        let is_too_long = next_turn > now && next_turn.since(since) > self.longest;
-        is_too_long.then(|| since + SETTLING_TIME.min(self.longest))
+        if next_turn <= now || next_turn.since(since) <= self.longest {
+            return None;
+        }
+        Some(LongWait {
+            length: (next_turn != Time::NEVER).then(|| next_turn.since(since)),
+            stop_at: since + SETTLING_TIME.min(self.longest),
+        })
     }
 
     /// Ends the current wait, because a turn was taken, a job is running, or no record is waiting.
@@ -45,17 +59,18 @@ mod tests {
     #[test]
     fn a_wait_is_measured_from_its_beginning() {
         let mut max_wait = MaxWait::new(Duration::from_secs(1));
-        assert_eq!(max_wait.stop_time(ms(1000), ms(0)), None);
-        assert_eq!(max_wait.stop_time(ms(1001), ms(900)), Some(ms(100)));
+        let too_long = LongWait { length: Some(Duration::from_millis(1001)), stop_at: ms(100) };
+        assert_eq!(max_wait.check(ms(1000), ms(0)), None);
+        assert_eq!(max_wait.check(ms(1001), ms(900)), Some(too_long));
         max_wait.reset();
-        assert_eq!(max_wait.stop_time(ms(1900), ms(900)), None);
+        assert_eq!(max_wait.check(ms(1900), ms(900)), None);
     }
 
     #[test]
     fn a_turn_that_is_due_is_never_too_late() {
         let mut max_wait = MaxWait::new(Duration::ZERO);
-        assert_eq!(max_wait.stop_time(ms(0), ms(0)), None);
-        assert_eq!(max_wait.stop_time(ms(5), ms(5)), None);
-        assert_eq!(max_wait.stop_time(ms(6), ms(5)), Some(ms(0)));
+        assert_eq!(max_wait.check(ms(0), ms(0)), None);
+        assert_eq!(max_wait.check(ms(5), ms(5)), None);
+        assert_eq!(max_wait.check(ms(6), ms(5)).unwrap().stop_at, ms(0));
     }
 }

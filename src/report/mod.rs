@@ -31,4 +31,4 @@ pub use self::stderr_writer::StderrWriter;
 pub use self::subject::{Subject, spell_rate};
 pub use self::tally::Tally;
 pub use self::traffic::Direction;
-pub use self::waits::WaitNotices;
+pub use self::waits::{WaitCause, WaitNotices};

@@ -191,8 +191,9 @@ impl Reporter {
     /// Reports the signal that stopped the run, if any, and the records that were left unsent.
     fn report_unsent(&mut self, exit: Exit, counts: &Counts) {
         let (saved, fragment) = (self.losses.where_saved(), self.losses.fragment());
+        let has_saving_failed = self.losses.failure().is_some();
         // A broken pipe ends the run silently, unless a record is missing from the --dropped file.
-        if exit.is_quiet() && fragment.is_empty() {
+        if exit.is_quiet() && fragment.is_empty() && !has_saving_failed {
             return;
         }
         let unsent = format!("{} unsent{saved}{fragment}", self.subject.count_of(counts.unsent()));
@@ -205,9 +206,9 @@ impl Reporter {
         if counts.has_unread_input {
             message += "; more input was not read";
         }
-        // The user did not ask for records to be lost, unless with --max-wait, so --quiet must not
-        // hide the loss.
-        if counts.unsent() > 0 && !self.is_stop_planned {
+        // --quiet may hide unsent records only if the user expects them: after a stop by
+        // --max-wait, and with nothing wrong with the --dropped file.
+        if counts.unsent() > 0 && (!self.is_stop_planned || has_saving_failed) {
             self.error(message);
         } else {
             self.notice(message);

@@ -11,6 +11,16 @@ use crate::pace::{Obstacle, Time};
 /// Only a wait that is longer than this gets a notice.
 const LONG_WAIT: Duration = Duration::from_secs(10);
 
+/// What a record is waiting for.
+#[derive(Clone, Copy)]
+pub enum WaitCause {
+    Rate,
+    Obstacle(Obstacle),
+    RetryDelay,
+    /// The record has a new key, and the key table is full until an older key can be forgotten.
+    FullKeyTable,
+}
+
 pub struct WaitNotices {
     /// Notices are written on another thread, so that a blocked stderr cannot stall the caller.
     stderr: StderrWriter,
@@ -45,14 +55,18 @@ impl WaitNotices {
         }
     }
 
-    /// Returns the message with which `--max-wait` ends the run.
-    pub fn explain_stop(&self, obstacle: Option<Obstacle>, next_turn: Time, now: Time) -> String {
-        let mut message = String::from("no turn within --max-wait");
-        if let Some(obstacle) = obstacle {
-            message += &format!(": {}", self.cause(obstacle));
-        }
-        if next_turn != Time::NEVER {
-            message += &format!("; the next is in {}", spell_wait(next_turn.since(now)));
+    /// Returns the message with which `--max-wait` ends the run. `length` is how long the wait
+    /// would have lasted, if that is known.
+    pub fn explain_stop(&self, cause: WaitCause, length: Option<Duration>) -> String {
+        let cause = match cause {
+            WaitCause::Rate => "the rate is too low".into(),
+            WaitCause::Obstacle(obstacle) => self.cause(obstacle),
+            WaitCause::RetryDelay => "a job is waiting for its retry".into(),
+            WaitCause::FullKeyTable => "--max-memory has no room for another key".into(),
+        };
+        let mut message = format!("no turn within --max-wait: {cause}");
+        if let Some(length) = length {
+            message += &format!("; the wait would last {}", spell_wait(length));
         }
         message
     }
@@ -63,7 +77,7 @@ impl WaitNotices {
             Obstacle::Refused { .. } => "the server is refusing".into(),
             Obstacle::Reported { .. } => "the server's limit is used up".into(),
             Obstacle::Paused { .. } => "the bucket is paused".into(),
-            Obstacle::Booked { .. } => "the shared rate allows none".into(),
+            Obstacle::Booked { .. } => "the shared rate is too low".into(),
         }
     }
 

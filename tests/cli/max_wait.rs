@@ -10,11 +10,11 @@ use crate::limiter::{Algorithm, Limiter};
 #[test]
 fn a_far_turn_stops_the_run_and_the_rest_is_saved() {
     for (limit, cause) in [
-        ("1/h -b 2", "the next is in"),
+        ("1/h -b 2", "rate is too low; the wait would last"),
         ("99/s --quota 2/h", "the quota 2/h is used up"),
-        ("1/h -b 2 --name n", "the next is in"),
+        ("1/h -b 2 --name n", "rate is too low; the wait would last"),
         ("99/s --quota 2/h --name n", "the quota 2/h is used up"),
-        ("1/h -b 2 --key-field 9", "the next is in"),
+        ("1/h -b 2 --key-field 9", "rate is too low; the wait would last"),
     ] {
         for command in ["", "-- echo"] {
             let sandbox = Sandbox::new();
@@ -27,6 +27,32 @@ fn a_far_turn_stops_the_run_and_the_rest_is_saved() {
             assert_eq!(sandbox.read("lost"), seq(3..=5), "{limit} {command}");
         }
     }
+}
+
+#[test]
+fn a_record_that_waits_for_room_in_the_key_table_counts_too() {
+    for option in ["", "--dry-run"] {
+        let sandbox = Sandbox::new();
+        let arguments = format!("1/h --key-field 1 --max-memory 1MB --max-wait 1min {option} in");
+        let run = sandbox.write("in", seq(1..=30_000)).run(&arguments, "");
+        run.code(3).stderr(contains("no room for another key"));
+    }
+    let run = leaky("5/s --key-field 1 --max-memory 1MB --max-wait 1min", seq(1..=30_000));
+    assert_eq!(stdout(&run.success()).lines().count(), 30_000);
+}
+
+#[test]
+fn the_stop_names_a_retry_delay() {
+    leaky("99/s --retries 1 --retry-delay 1h --max-wait 1min -- false", "a\n")
+        .code(3)
+        .stderr(contains("a job is waiting for its retry"));
+}
+
+#[test]
+fn quiet_does_not_hide_unsent_records_that_could_not_be_saved() {
+    leaky("1/h --max-wait 1s -q --dropped /dev/full", seq(1..=5))
+        .code(1)
+        .stderr(contains("No space").and(contains("4 lines unsent")));
 }
 
 #[test]
