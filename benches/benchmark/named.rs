@@ -13,7 +13,7 @@ use crate::inputs::Input;
 use crate::run::{heading, observe, output, race, row, shell};
 use crate::servers::{Proxy, Server};
 
-/// Left out of the figures, while the processes are starting.
+/// The seconds at the start of a measurement that are ignored, while the processes are starting.
 const SETTLING: f64 = 1.0;
 const MEASURED: f64 = 8.0;
 const SHARING: [&str; 3] = ["Rate error %", "Least share %", "Burst ms by write times"];
@@ -159,7 +159,8 @@ fn terminate(mut child: Child) {
     child.wait().unwrap();
 }
 
-/// The `SHARING` figures of one process for each of `names`, which all lead to the same bucket.
+/// Starts one process for each of `names`, which all refer to the same bucket, and returns the
+/// figures for the `SHARING` columns.
 fn share(names: &[String], rate: u32, input: &Input, settling: f64) -> [String; 3] {
     let commands = names.iter().map(|name| format!("leaky {rate}/s --name '{name}' {input}"));
     let runs = contend(commands, settling, MEASURED, |_| 1);
@@ -170,7 +171,7 @@ fn share(names: &[String], rate: u32, input: &Input, settling: f64) -> [String; 
     [format!("{error:.3}"), share.to_string(), format!("{burst:.2}")]
 }
 
-/// How many runs of `command` finish in a second, with so many at once.
+/// Returns how many runs of `command` finish per second when `processes` of them run at once.
 fn together(command: &str, processes: u32) -> f64 {
     let script = format!("for _ in $(seq {processes}); do {command} & done; wait");
     f64::from(processes) / race(3, [shell(&script)])[0]

@@ -124,7 +124,8 @@ impl LeaseClient {
             || !self.leases.held.is_empty()
             || self.has_report();
         let poll_at = if needs_polls { self.view.next_poll() } else { Time::NEVER };
-        // Only one round trip runs at a time, so skip a poll that would delay a request for a lease.
+        // Only one round trip runs at a time, so skip a poll that would delay a request for a
+        // lease.
         match self.next_ask() {
             Some(ask_at) if ask_at <= poll_at + self.clock().round_trip() => ask_at,
             _ => poll_at,
@@ -331,8 +332,9 @@ impl LeaseClient {
         let mut grace = self.leases.grace();
         let (first, max_units) = match want.next_lease {
             LeaseSize::WholeRecords { min_units, max_units, before_last } => {
-                // The ledger takes `min_units` for one record that leaves when the lease starts.
-                // The lease must stay valid until the last record of the group is due.
+                // The ledger treats `min_units` as one record that leaves when the lease starts. If
+                // it is really a group of records, the lease must stay valid until the last of them
+                // is due.
                 grace += self.pacer().rate().time_for(before_last);
                 (min_units, max_units)
             }
@@ -377,8 +379,8 @@ impl LeaseClient {
             may_group_records: self.settings.quotas.is_empty() && pacer.burst() == 1,
         };
         match self.history.next_lease_size(backlog, self.leases.units_left(), limits) {
-            // The request would carry the quota costs of the record that is first in line now. Those
-            // might not pay for a longer record, so wait until that record is first in line.
+            // The request would carry the quota costs of the record that is first in line now.
+            // Those might not pay for a longer record, so wait until that record is first in line.
             LeaseSize::WholeRecords { min_units, .. }
                 if min_units > self.history.last_size() && !self.settings.quotas.is_empty() =>
             {
@@ -412,7 +414,8 @@ impl LeaseClient {
         }
     }
 
-    /// Returns the quota that keeps a record with these `costs` waiting longest after `now`, if any.
+    /// Returns the quota that keeps a record with these `costs` waiting longest after `now`, if
+    /// any.
     fn blocking_quota(&self, costs: &Costs, now: Time) -> Option<Obstacle> {
         let room_at = |(&quota, cost): (&Quota, Cost)| self.ledger().quota_deadline(quota, cost);
         let (until, index) =

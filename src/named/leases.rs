@@ -36,7 +36,8 @@ pub struct Leases {
     /// The lease that was most recently used up. If another record is ready before that lease would
     /// have expired, the lease was too small.
     used_up: Option<HeldLease>,
-    /// The number of leases that the run has missed by waking up late, since its last punctual turn.
+    /// The number of leases that the run has missed by waking up late, since its last punctual
+    /// turn.
     missed_leases: u32,
     /// The refunds and counts that will be sent to the store with the next request.
     pub report: LeaseReport,
@@ -183,8 +184,9 @@ impl Leases {
         (time / 2).clamp(MIN_TOLERANCE, MAX_TOLERANCE)
     }
 
-    /// Returns the tolerance for a run that keeps missing its leases, which on an overloaded machine
-    /// might otherwise never get a turn. It starts at the second miss and doubles with each miss.
+    /// Returns the tolerance for a run that keeps missing its leases, which on an overloaded
+    /// machine might otherwise never get a turn. It starts at the second miss and doubles with each
+    /// miss.
     fn overload_tolerance(&self) -> Duration {
         let Some(doublings) = self.missed_leases.checked_sub(2) else { return Duration::ZERO };
         MAX_TOLERANCE.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_OVERLOAD_TOLERANCE)
@@ -241,8 +243,8 @@ impl Leases {
         }
     }
 
-    /// Releases the lease at `index`, whose time has passed, and adjusts later requests so that they
-    /// waste less. The run has had a record ready to leave from the time `ready_since`.
+    /// Releases the lease at `index`, whose time has passed, and adjusts later requests so that
+    /// they waste less. The run has had a record ready to leave from the time `ready_since`.
     fn release_missed(&mut self, index: usize, ready_since: StoreTime) {
         let Some(HeldLease { lease, granted_units, .. }) = self.release(index) else { return };
         if ready_since <= lease.start && lease.units == granted_units {

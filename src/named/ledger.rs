@@ -17,7 +17,8 @@ use crate::pace::{Cost, MAX_AMOUNT, Quota, Rate, Unit, Usage};
 
 /// The version of the stored format that this release writes.
 pub const VERSION: u32 = 3;
-/// After an order, the longest that a run may keep sending at the old rate before it sees the order.
+/// After an order, the longest that a run may keep sending at the old rate before it sees the
+/// order.
 const ORDER_DELAY: Duration = Duration::from_millis(250);
 /// After the store has lost its state, no lease starts for this long. That gives every live run
 /// time to notice the loss and send back the state that it last saw.
@@ -141,8 +142,8 @@ impl Ledger {
         self.serial == 0
     }
 
-    /// Returns whether this ledger may lack changes that were in `seen`, which was read earlier from
-    /// the same store. That happens when a file is deleted or Redis restarts from a snapshot.
+    /// Returns whether this ledger may lack changes that were in `seen`, which was read earlier
+    /// from the same store. That happens when a file is deleted or Redis restarts from a snapshot.
     pub fn has_lost(&self, seen: &Self) -> bool {
         let is_older = self.serial < seen.serial || self.orders.changed_at < seen.orders.changed_at;
         !seen.is_unused() && (is_older || self.epoch != seen.epoch)
@@ -177,7 +178,8 @@ impl Ledger {
             return restart;
         };
         // The last turn is paid for at the faster of the old and new rates. At the new rate alone,
-        // a change from 100MB/s to 1kB/s would make one millisecond's write block all runs for 100 s.
+        // a change from 100MB/s to 1kB/s would make one millisecond's write block all runs for 100
+        // s.
         let cost = rate.time_for(last.units).min(last.rate.time_for(last.units));
         // A turn that was booked for later than this is cancelled when its run sees the order.
         let last_turn_at = last.at.min(restart + ORDER_DELAY);

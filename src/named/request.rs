@@ -23,8 +23,8 @@ pub struct RunRequest {
     /// The run's `--burst`, in the rate's unit.
     pub burst: u64,
     pub report: LeaseReport,
-    /// What the run has learned with `--adapt`, or `None` if the run does not use `--adapt`. In that
-    /// case the rates and pauses that other runs have found do not apply to this run.
+    /// What the run has learned with `--adapt`, or `None` if the run does not use `--adapt`. In
+    /// that case the rates and pauses that other runs have found do not apply to this run.
     pub adapted: Option<Adapted>,
     /// The lease that the run wants. `None` removes the run from the ledger's list of active runs.
     pub ask: Option<Ask>,

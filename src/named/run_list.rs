@@ -103,7 +103,8 @@ impl RunList {
         (count, Duration::from_micros(longest_us.into()))
     }
 
-    /// Returns how far ahead `run` may book: `HORIZON - (its wait start - the earliest wait start)`.
+    /// Returns how far ahead `run` may book: `HORIZON - (its wait start - the earliest wait
+    /// start)`.
     ///
     /// The longest waiter can book furthest ahead, and so gets the next lease. Any run may book a
     /// lease that starts at once, so a waiter that has been killed delays no other run.

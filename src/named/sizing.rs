@@ -23,18 +23,21 @@ pub enum LeaseSize {
     Any,
     /// A lease for whole records, all measured in the rate's unit.
     WholeRecords {
-        /// The size below which the ledger must not go.
+        /// The smallest lease that the run can use. It is sent to the ledger as the size of the
+        /// first record.
         min_units: u64,
         /// The total size of the records.
         max_units: u64,
-        /// The part of `min_units` that comes before the last record within `min_units`.
+        /// If `min_units` is a group of records, the total size of all but the last of them.
+        /// Otherwise zero.
         before_last: u64,
     },
     /// The records that the lease would cover are not known yet, so the run must not ask for it.
     Unknown,
 }
 
-/// The facts about a run and its bucket that determine a [`LeaseSize`]. Sizes are in the rate's unit.
+/// The facts about a run and its bucket that determine a [`LeaseSize`]. Sizes are in the rate's
+/// unit.
 pub struct LeaseLimits {
     /// The size of the largest lease that the ledger is expected to grant.
     pub offered: u64,
@@ -52,7 +55,7 @@ pub struct LeaseLimits {
 /// What a run has seen of its own records. It is used to predict the records that come next.
 #[derive(Default)]
 pub struct RecordHistory {
-    /// The size, in the rate's unit, and the quota costs of the record that was last first in line.
+    /// The size, in the rate's unit, and the quota costs that were most recently passed to `note`.
     last: Option<(u64, Costs)>,
     /// Whether two records have ever differed in size.
     sizes_vary: bool,
@@ -60,7 +63,8 @@ pub struct RecordHistory {
     pub costs_vary: bool,
     /// The size of the longest recent record. The value decays with every lease that is granted.
     max_recent_size: u64,
-    /// The most units that the bucket has ever been able to show at once.
+    /// The largest total size of waiting records whose boundaries the bucket has been able to show
+    /// at one time.
     max_visible: u64,
     /// For each quota, the highest cost of any record since `forget_costs` was last called.
     max_recent_costs: Costs,
@@ -120,15 +124,18 @@ impl RecordHistory {
         if self.max_recent_size <= limits.offered / MANY_RECORDS {
             return LeaseSize::Any;
         }
+        // Each held lease covers as many whole records as fit in it. The new lease starts with the
+        // record after those, and `last` is the record within which a full-size lease would end.
         let mut start = 0;
         for units in held {
             start = self.record_at(backlog, start + units).start;
         }
         let first = self.record_at(backlog, start);
         let last = self.record_at(backlog, start + limits.offered.min(limits.wanted));
-        let is_out_of_sight = last.is_empty() && last.start < backlog.units;
         self.max_recent_size = self.max_recent_size.max(last.end - last.start);
         self.max_visible = self.max_visible.max(last.end);
+
+        let is_out_of_sight = last.is_empty() && last.start < backlog.units;
         if is_out_of_sight && self.should_guess(&limits) {
             return LeaseSize::Any;
         } else if first.is_empty() {
@@ -139,7 +146,8 @@ impl RecordHistory {
             let before_last = last.start - start;
             LeaseSize::WholeRecords { min_units: units, max_units: units, before_last }
         } else {
-            // The ledger would cut off `last`, so the lease ends before that record.
+            // The ledger would not grant all of `last`, so end the lease before that record, unless
+            // it is the only record.
             let (min_units, max_units) = (first.end - start, last.start.max(first.end) - start);
             LeaseSize::WholeRecords { min_units, max_units, before_last: 0 }
         }

@@ -68,7 +68,8 @@ impl ClientState {
         }
     }
 
-    /// Stops the run from asking for a lease until the next `set_want`. A queued run keeps its place.
+    /// Stops the run from asking for a lease until the next `set_want`. A queued run keeps its
+    /// place.
     pub fn forget_want(&mut self) {
         match self {
             Self::Wanting(_) => *self = Self::Idle,

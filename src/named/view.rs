@@ -48,7 +48,8 @@ impl LedgerView {
 
     /// Replaces the local copy with `ledger`, and returns what has changed. If `ledger` shows that
     /// the store has lost state, keeps the old copy, sets `must_restore` and returns `None`.
-    /// `was_restored` says that `ledger` is the store's reply to a `Request::Restore` from this run.
+    /// `was_restored` says that `ledger` is the store's reply to a `Request::Restore` from this
+    /// run.
     pub fn update(
         &mut self,
         mut ledger: Ledger,

@@ -7,7 +7,8 @@ use super::network::Server;
 use super::*;
 use crate::pace::{Costs, Limit, Reply, Schedule};
 
-/// A token bucket with room for a second's tries, and the count of those it accepted.
+/// Returns a server that allows `limit` tries per second with a burst of one second, and a counter
+/// of the tries that it has accepted.
 fn server(limit: u64) -> (Server, Rc<Cell<u64>>) {
     let (pacer, mut schedule) = (Pacer::new(per_second(limit), limit), Schedule::UNUSED);
     let accepted = Rc::new(Cell::new(0));

@@ -197,7 +197,7 @@ impl Network {
     pub fn new(runs: impl IntoIterator<Item = Run>) -> Self {
         let mut runs: Vec<_> = runs.into_iter().collect();
         for run in &mut runs {
-            // Like a real run, it looks at the bucket before it has anything to send.
+            // Like a real run, each client contacts the store before it has anything to send.
             let request = Some(run.client.request_without_lease(ms(0)));
             run.journey = Some((ms(0) + run.one_way, Journey::Out { request, asked_at: ms(0) }));
         }
@@ -248,7 +248,7 @@ impl Network {
             self.step(id);
             events.push(Reverse((self.runs[id].next_event(), id)));
         }
-        // Storing has to lose nothing, or replays from different checkpoints would differ.
+        // Encoding must be lossless, or runs that replay from different checkpoints would disagree.
         assert_eq!(decode(&encode(&self.ledger), None).unwrap(), self.ledger);
         self.now = end;
         self

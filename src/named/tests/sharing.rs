@@ -1,4 +1,5 @@
-//! The rate, the shares and the quotas, near and far.
+//! Runs at any distance from the store keep the shared rate, get equal shares, and stay within
+//! quotas.
 
 use proptest::prelude::*;
 
@@ -43,7 +44,7 @@ fn near_and_far_runs_get_equal_shares() {
 
 #[test]
 fn five_hundred_runs_take_turns_in_order() {
-    // A round is longer than anyone may book ahead.
+    // One turn for each run takes longer than the second that a run may book ahead.
     let rate = per_second(400);
     let mut network = network(rate, [NEAR, 30 * MS].repeat(250));
     let (used, least) = network.run_until(ms(15_000)).shares(rate, ms(1500), ms(15_000));
@@ -226,7 +227,8 @@ proptest! {
         }));
         network.jitter = delays.into_iter().map(Duration::from_micros).collect();
         network.loses_answers = loses_answers;
-        // The store may lose all, as long as every run has lived to tell what it used.
+        // The store may lose its whole state, provided that every run lives long enough to restore
+        // its usage.
         if runs.iter().all(|run| run.3 > is_lost_at + 1500) {
             network.run_until(ms(is_lost_at)).ledger = Ledger::new();
         }

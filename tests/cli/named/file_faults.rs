@@ -1,4 +1,4 @@
-//! What only a bucket in a file can run into.
+//! Faults and features that are specific to a bucket in a file.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;

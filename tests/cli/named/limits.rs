@@ -99,7 +99,7 @@ fn a_refusal_pauses_all_runs_that_adapt(bucket: &Bucket) {
     let mut other = bucket.start(&format!("-t=unix {options}"), &seq(0..4));
     assert_eq!(other.line(), "0\n");
     assert!(started.elapsed() >= Duration::from_secs(2));
-    // It goes on at the rate that was found, which is far below its own.
+    // The second run continues at the adapted rate, which is far below its own rate.
     let times = stamped(&other.finish().stderr);
     assert!(times[3].0 - times[0].0 > 0.2, "{times:?}");
 }

@@ -83,7 +83,8 @@ impl Bucket {
     }
 }
 
-/// Stamps are read after the store has answered, so on a busy machine they bunch a little.
+/// Checks that the merged stamped `outputs` never burst above `rate`, and returns their departures.
+/// The bound is generous, because stamps bunch a little on a busy machine.
 fn assert_paced(outputs: &[String], rate: f64) -> Vec<Departure> {
     let mut merged = stamped(&outputs.concat());
     merged.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -103,7 +104,7 @@ macro_rules! for_both_stores {
     };
 }
 
-// They use the macro, and so have to follow it.
+// These modules use `for_both_stores!`, so they must be declared after it.
 mod limits;
 mod orders;
 
@@ -250,7 +251,8 @@ fn units_and_versions_do_not_mix(bucket: &Bucket) {
     assert_eq!(bucket.content(), r#"{"leaky":99}"#);
 }
 
-/// What version 0.1.0 stored after one turn at `clock`, of a rate of one in so many `seconds`.
+/// Returns what version 0.1.0 stored after one turn at the time `clock`, at a rate of one turn per
+/// `seconds`.
 fn format_1(clock: u64, seconds: u64, paused: &str, set_rate: &str) -> String {
     let period = seconds * 1_000_000_000;
     let next = [clock + period, clock + period / 21 * 20];
@@ -276,7 +278,8 @@ fn format_1_opens_with_its_orders_and_what_it_owes(bucket: &Bucket) {
     bucket.wait("100/s --timeout 10s").success();
 }
 
-/// The debts and quotas in these files lapse with time, so the unit tests check those.
+/// The booked turns and the quota usage in these files expire as real time passes, so only the unit
+/// tests check them.
 fn what_the_releases_stored_becomes_format_3(bucket: &Bucket) {
     let stored = match bucket.redis {
         Some(_) => [

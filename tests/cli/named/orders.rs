@@ -1,4 +1,4 @@
-//! What an order leaves owing, and what comes after it.
+//! When the next turn comes after an order from `leaky ctl`.
 
 use super::*;
 

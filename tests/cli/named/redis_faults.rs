@@ -1,4 +1,4 @@
-//! What only a bucket in Redis can run into.
+//! Faults and features that are specific to a bucket in Redis.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -168,7 +168,7 @@ fn what_retrying_cannot_mend_ends_the_run_at_once() {
         run.code(1).stdout("").stderr(contains(cause).and(contains("retrying").not()));
     };
     let allow = |rules: &str| redis.cli(&format!("acl setuser u reset on >secret {rules}"));
-    // What docs/named-buckets.md lists.
+    // These are the permissions that docs/named-buckets.md lists.
     let needed = "~leaky:q +eval +get +set +time +select";
     allow(needed);
     run("u:secret@", "1#q").success().stdout("a\n").stderr("");
