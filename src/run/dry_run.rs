@@ -198,6 +198,14 @@ impl Outlet for Printer {
     }
 
     fn end(&mut self) -> Result<()> {
+        // A real run that is stopped still writes its exempt records, so the dry run must too.
+        if self.bucket.is_stopped() && self.commands.is_none() {
+            let mut turn = Turn::empty(self.bucket.clock().now());
+            turn.segments.extend(self.bucket.take_exempt());
+            let sent = self.send(&mut turn);
+            self.bucket.finish(turn, Duration::ZERO);
+            sent?;
+        }
         let marks = self.page.last_marks(&self.bucket.take_gaps(), self.bucket.clock().now());
         self.buffer.extend_from_slice(marks);
         self.flush()
