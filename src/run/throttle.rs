@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -19,6 +20,10 @@ use crate::pace::Limit;
 use crate::report::{Losses, Progress, Reporter, Subject, Tally, Total};
 use crate::screen::Screen;
 use crate::sys::{self, Signals};
+
+/// With `--name`, a wait up to this long never exceeds `--max-wait`. Even an idle named bucket books
+/// a turn slightly in the future, so that its reply reaches the run in time.
+const TIME_TO_BOOK_A_TURN: Duration = Duration::from_millis(50);
 
 /// Runs `leaky RATE` to its end, and returns how the process should exit.
 pub fn throttle(settings: Settings) -> Result<Exit> {
@@ -49,6 +54,10 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
     let console = Console::new(reports.quiet, screen);
     let engine = Engine::new(destination, is_dry_run, input.framing, &mut files, &mut rules)?;
     let (clock, wakers) = engine.clock_and_wakers();
+    let max_wait = max_wait.map(|longest| match name {
+        Some(_) => longest.max(TIME_TO_BOOK_A_TURN),
+        None => longest,
+    });
     let limit = overall_limit(&rules, name, wakers.writer.clone(), &console)?;
     let stamper = Stamper::new(reports.stamps, &clock);
     let (inlet, bucket) = Bucket::new(rules.clone(), limit, gaps, clock, wakers);

@@ -94,6 +94,16 @@ fn a_dry_run_stops_where_the_real_run_would() {
         .stdout("0.000000\t1\n1.000000\t2\n")
         .stderr(contains("--max-wait").and(contains("unsent 3")));
     leaky("1/min --max-wait 1min --dry-run", seq(1..=5)).success().stdout(seq(1..=5));
+    for option in ["", "--dry-run"] {
+        let run = leaky(&format!("1/h --pass ERROR --max-wait 1s {option}"), "a\nb\nERROR\nc\n");
+        run.code(3).stdout("a\nERROR\n").stderr(contains("2 lines unsent"));
+    }
+}
+
+#[test]
+fn the_time_to_book_a_turn_in_a_named_bucket_is_allowed_for() {
+    leaky("50/s --name n --max-wait 0", "a\n").success().stdout("a\n");
+    leaky("1/s --name n --max-wait 0", "a\nb\n").code(3).stdout("a\n");
 }
 
 #[test]
