@@ -131,7 +131,13 @@ impl Format {
             if run[0].len() > 2 { groups.replace(r"(\d\d?)", r"(\d\d)") } else { groups }
         });
         let is_number = letters.iter().any(|letter| b"s@".contains(letter));
-        Ok(Self { regex: Regex::new(&format!(r"(?-u){regex}(?:\b|\D|$)"))?, letters, is_number })
+        // A `Z` that starts a word is not a zone. The match then includes the next character too, so
+        // that matches with the same text always have the same meaning.
+        Ok(Self {
+            regex: Regex::new(&format!(r"(?-u){regex}(?:\b|[Zz]\w|\D|$)"))?,
+            letters,
+            is_number,
+        })
     }
 
     /// Parses a match of `self.regex` in `text`. Returns `None` if there is no such date or time.

@@ -197,6 +197,14 @@ fn text_after_a_blank_counts_only_if_every_timestamp_has_it() {
 }
 
 #[test]
+fn a_z_that_starts_a_word_is_not_a_zone() {
+    check(&[
+        ("2027-01-02 09:00:07Z a", "2027-01-02 09:00:07"),
+        ("2027-01-02 09:00:08Zoe", "2027-01-02 08:00:08"),
+    ]);
+}
+
+#[test]
 fn a_missing_year_or_date_rolls_over() {
     check(&[
         ("Dec 31 23:59:59", "2026-12-31 22:59:59"),
