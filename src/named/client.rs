@@ -376,6 +376,7 @@ impl LeaseClient {
             offered: pacer.rate().amount_in(length).max(saved_burst),
             wanted: self.leases.max_lease_units.unwrap_or(0),
             per_round_trip: pacer.rate().amount_in(longest_round_trip / run_count),
+            is_alone: run_count == 1,
             may_group_records: self.settings.quotas.is_empty() && pacer.burst() == 1,
         };
         match self.history.next_lease_size(backlog, self.leases.units_left(), limits) {

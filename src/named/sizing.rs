@@ -12,9 +12,12 @@ use crate::pace::{Backlog, Cost, Costs, Quota};
 /// If a lease has room for this many of the run's longest records, less than 2% of the lease can be
 /// wasted, and the run does not look for record boundaries.
 const MANY_RECORDS: u64 = 64;
-/// If a lease has room for this many of the run's longest records, the waste is small enough to
-/// accept whenever the run cannot see the records that the lease would cover.
-const ENOUGH_RECORDS: u64 = 32;
+/// A run always leases time for records that it cannot see yet if its longest record takes at most
+/// this fraction of a lease, because little of the lease can then be wasted.
+const MIN_GUESSING_LOSS: f64 = 1.0 / 32.0;
+/// A run never leases time for records that it cannot see if one record may take more than this
+/// fraction of the lease. The lease might then have no room for any record.
+const MAX_GUESSING_LOSS: f64 = 0.5;
 
 /// The size to request for the lease that follows those that the run already holds.
 #[derive(Clone, Copy)]
@@ -46,6 +49,8 @@ pub struct LeaseLimits {
     /// The amount that the rate allows during the farthest run's round trip to the store, divided
     /// by the number of runs.
     pub per_round_trip: u64,
+    /// Whether no other run is using the bucket.
+    pub is_alone: bool,
     /// Whether the run may present several records to the ledger as one large first record, which
     /// the ledger never splits. With a quota, the run would have to know all of their costs. With a
     /// burst, the ledger would delay the lease until the burst covered all of the records.
@@ -133,7 +138,9 @@ impl RecordHistory {
         let first = self.record_at(backlog, start);
         let last = self.record_at(backlog, start + limits.offered.min(limits.wanted));
         self.max_recent_size = self.max_recent_size.max(last.end - last.start);
-        self.max_visible = self.max_visible.max(last.end);
+        if self.sizes_vary {
+            self.max_visible = self.max_visible.max(last.end);
+        }
 
         let is_out_of_sight = last.is_empty() && last.start < backlog.units;
         if is_out_of_sight && self.should_guess(&limits) {
@@ -160,7 +167,10 @@ impl RecordHistory {
     fn should_guess(&self, limits: &LeaseLimits) -> bool {
         let loss_by_guessing = self.max_recent_size as f64 / limits.offered as f64;
         let loss_by_waiting = limits.per_round_trip as f64 / (2 * self.max_visible.max(1)) as f64;
-        loss_by_guessing <= loss_by_waiting.clamp(1.0 / ENOUGH_RECORDS as f64, 0.5)
+        // The leases of a run that is alone adjoin, and a record can span two adjoining leases, so
+        // guessing wastes nothing.
+        let acceptable = if limits.is_alone { MAX_GUESSING_LOSS } else { loss_by_waiting };
+        loss_by_guessing <= acceptable.clamp(MIN_GUESSING_LOSS, MAX_GUESSING_LOSS)
     }
 
     /// Returns the start and end of the record at `offset` in `backlog`. If all records so far have

@@ -46,6 +46,19 @@ fn uneven_lines_reach_97_percent_of_a_byte_rate() {
     }
 }
 
+/// With keys or a command, the bucket shows the limit one line at a time.
+#[test]
+fn far_runs_keep_most_of_the_rate_when_they_see_few_lines() {
+    let (rate, mut random) = (bytes_per_second(100_000), fastrand::Rng::with_seed(1));
+    let lines: Vec<_> = (0..997).map(|_| random.u64(2..=1000)).collect();
+    for (runs, read_size, expected) in [(1, 64 << 10, 0.99), (1, 1, 0.99), (2, 1, 0.9)] {
+        let run = |_| sending(rate, 30 * MS, &lines).with(|run| run.read_size = read_size);
+        let mut network = Network::new((0..runs).map(run));
+        let (used, _) = network.run_until(ms(5000)).shares(rate, ms(1000), ms(5000));
+        assert!(used > expected, "{runs} runs that read {read_size} bytes at a time: {used}");
+    }
+}
+
 /// On a busy core, a few wake-ups in a hundred are late by some milliseconds.
 #[test]
 fn late_runs_rarely_leave_a_gap_of_less_than_half_an_interval() {
