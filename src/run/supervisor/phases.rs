@@ -26,8 +26,9 @@ const IDLE_WRITER_TIMEOUT: Duration = Duration::from_millis(100);
 const FORCED_STOP_GRACE: Duration = Duration::from_secs(1);
 /// If saving the unsent records takes this long, a notice explains why leaky has not exited.
 const SLOW_SAVE: Duration = Duration::from_secs(2);
-/// After a signal, the longest that the final messages may wait for a blocked stderr.
-const FINAL_REPORT_TIMEOUT: Duration = Duration::from_millis(40);
+/// After a signal, the longest that leaky waits for stderr to accept the final messages. Those
+/// messages count the unsent records, so the time must be ample even on an overloaded machine.
+const FINAL_REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The phases of a run, in the order in which it passes through them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

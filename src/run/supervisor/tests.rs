@@ -98,6 +98,18 @@ fn a_second_signal_or_a_hangup_ends_the_jobs_and_still_saves() {
 }
 
 #[test]
+fn a_signal_does_not_cut_off_final_messages_that_are_merely_slow() {
+    let mut shutdown = Shutdown::new(None);
+    for event in [TERM, READER_ENDED, Event::WriterDropped, SAVED] {
+        shutdown.step(event, STREAM, ms(0));
+    }
+    shutdown.step(Event::Tick, STREAM, ms(900));
+    assert!(matches!(shutdown.phase, Phase::Reporting { .. }));
+    shutdown.step(Event::Tick, STREAM, ms(1000));
+    assert_eq!(shutdown.phase, Phase::Ended(Exit::By(Signal::TERM)));
+}
+
+#[test]
 fn only_a_slow_save_is_announced() {
     for (saved_at, notice_at) in [(1000, None), (5000, Some(2000))] {
         let events = [(0, TERM), (0, READER_ENDED), (0, Event::WriterDropped), (saved_at, SAVED)];
