@@ -6,13 +6,15 @@ use super::budget::allowance;
 use crate::input::{Segment, Size};
 use crate::pace::{Controller, Demand, Obstacle, Pacer, Reply, Schedule, Time, Unit};
 
-/// How much of its rate one key, or the whole run, has used. The rate itself is a [`Pacer`], which
-/// is passed to each method so that millions of accounts can share it.
+/// Tracks how much of a rate has been used, by one key or by the whole run. The rate itself is not
+/// stored here. Each method takes the rate as a [`Pacer`], so that millions of keys can share one
+/// copy.
 pub struct Account {
     schedule: Schedule,
     /// The `--adapt` controller, which is created when the first try starts.
     controller: Option<Box<Controller>>,
-    /// Whether the turn in progress has charged this account. [`Self::left_late`] clears the flag.
+    /// Whether the current turn has charged this account. The flag is cleared when the turn
+    /// finishes.
     pub was_charged_this_turn: bool,
 }
 
@@ -20,17 +22,18 @@ impl Account {
     pub const UNUSED: Self =
         Self { schedule: Schedule::UNUSED, controller: None, was_charged_this_turn: false };
 
-    /// Returns how many units (records or bytes) may leave at `now`, given that records have been
-    /// waiting from the time `since`.
+    /// Returns how many units (records or bytes) the rate lets leave at `now`. `waiting_since` is
+    /// the time at which the records began to wait.
     #[inline]
-    pub fn units(&self, pacer: &Pacer, since: Time, now: Time) -> u64 {
+    pub fn units(&self, pacer: &Pacer, waiting_since: Time, now: Time) -> u64 {
         let units = match pacer.rate().is_unlimited() {
             true => u64::MAX,
-            false => pacer.allowance(self.schedule, since, now),
+            false => pacer.allowance(self.schedule, waiting_since, now),
         };
         match &self.controller {
             Some(controller) if controller.deadline() > now => 0,
-            // While `--adapt` sets the pace, tries start one at a time, whatever the burst.
+            // After the server has refused a try, `--adapt` starts tries one at a time, even if
+            // `--burst` would allow several at once.
             Some(controller) if controller.is_paused() || self.adapted(pacer).is_some() => {
                 if pacer.rate().unit() == Unit::Records { units.min(1) } else { units }
             }
@@ -40,14 +43,18 @@ impl Account {
 
     /// Returns the size of the leading records of `segment` that may leave at `now`.
     #[inline(always)]
-    pub fn allows(&self, pacer: &Pacer, segment: &Segment, since: Time, now: Time) -> Size {
+    pub fn allows(&self, pacer: &Pacer, segment: &Segment, waiting_since: Time, now: Time) -> Size {
         if segment.size().records > 1 || self.controller.is_some() {
-            return segment.allowed(allowance(self.units(pacer, since, now), pacer));
+            return segment.allowed(allowance(self.units(pacer, waiting_since, now), pacer));
         }
-        // For a single record, `Pacer::is_due` gives the answer without the slow division that
-        // counting the allowed units needs.
+        // Computing how many records may leave takes a slow division. A single record needs only a
+        // yes or a no, which `Pacer::is_due` finds without dividing.
         let cost = segment.size().get(pacer.rate().unit());
-        if pacer.is_due(self.schedule, cost, since, now) { segment.size() } else { Size::ZERO }
+        if pacer.is_due(self.schedule, cost, waiting_since, now) {
+            segment.size()
+        } else {
+            Size::ZERO
+        }
     }
 
     /// Returns the time at which both the rate and `--adapt` let the next record leave.
@@ -56,11 +63,12 @@ impl Account {
         self.controller.as_ref().map_or(by_rate, |controller| controller.deadline().max(by_rate))
     }
 
-    /// Charges the account with `units` that left at `now`, having waited from the time `since`.
+    /// Records that `units` records or bytes left at `now`, which delays the next turn.
+    /// `waiting_since` is the time at which the records began to wait.
     #[inline]
-    pub fn charge(&mut self, pacer: &Pacer, units: u64, since: Time, now: Time) {
+    pub fn charge(&mut self, pacer: &Pacer, units: u64, waiting_since: Time, now: Time) {
         if !pacer.rate().is_unlimited() {
-            pacer.charge(&mut self.schedule, units, since, now);
+            pacer.charge(&mut self.schedule, units, waiting_since, now);
         }
         self.was_charged_this_turn = true;
     }
@@ -84,11 +92,12 @@ impl Account {
         controller.has_just_resumed()
     }
 
-    /// Finishes the current turn, whose records left later than they were charged, by the duration
-    /// `by`. Does nothing if the turn did not charge this account.
-    pub fn left_late(&mut self, pacer: &Pacer, by: Duration) {
+    /// Finishes the current turn. A turn is charged before it is written, so a slow write makes the
+    /// recorded time too early. This moves that time later by `delay`, if the turn charged this
+    /// account.
+    pub fn left_late(&mut self, pacer: &Pacer, delay: Duration) {
         if std::mem::take(&mut self.was_charged_this_turn) {
-            pacer.left_late(&mut self.schedule, by);
+            pacer.left_late(&mut self.schedule, delay);
         }
     }
 
@@ -110,14 +119,16 @@ impl Account {
         self.controller.get_or_insert_with(|| Box::new(Controller::new(now))).defer(until);
     }
 
-    /// Returns the pause or the deferral that the server's replies have caused, if one is in force.
+    /// Returns the reason why `--adapt` lets no try start, if there is one: the server has refused
+    /// a try, or has reported that its limit is used up.
     pub fn obstacle(&self, now: Time) -> Option<Obstacle> {
         let controller = self.controller.as_ref()?;
         let pause = controller.next_probe().map(|until| Obstacle::Refused { until });
         pause.or(controller.deferred_until(now).map(|until| Obstacle::Reported { until }))
     }
 
-    /// Returns the time from which this account behaves like an unused one, and can be deleted.
+    /// Returns the time at which this account can be deleted, because its past charges no longer
+    /// delay any record.
     pub fn forgettable_at(&self, pacer: &Pacer) -> Time {
         match &self.controller {
             Some(controller) if controller.is_worth_keeping() => {

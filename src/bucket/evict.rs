@@ -18,12 +18,16 @@ use super::state::{Message, State};
 use crate::input::{Allowance, LaneId, Role, Segment, Size};
 use crate::pace::{Time, Unit};
 
-/// How many lanes at the head of the schedule are searched for a record to evict for memory.
+/// When the bucket is over its memory limit, eviction searches at most this many lanes for a record
+/// to drop, which bounds the time spent under the lock.
 const MAX_LANES_SEARCHED: usize = 64;
 
 impl State {
-    /// Evicts records into `dropped`, until the `overfull` lanes are within their capacities and
-    /// the bucket is within its memory. If that takes any eviction, `admitted` is parked and emptied.
+    /// Drops the oldest records until each lane in `overfull` is within its capacity and the bucket
+    /// is within its memory limit. The records are moved to `dropped`.
+    ///
+    /// `admitted` holds the segments that have just been read. If any record has to be evicted,
+    /// these segments are first moved to the queues of their lanes.
     pub fn evict(
         &mut self,
         overfull: Vec<LaneId>,
@@ -34,7 +38,8 @@ impl State {
         if overfull.is_empty() && !self.is_over_memory() {
             return;
         }
-        // Records can be evicted only from a queue, so park the whole channel and then this read.
+        // A record cannot be removed from the middle of the channel. So first move all records to
+        // the queues of their lanes, in the order in which they arrived.
         let lanes_of_read = admitted.iter().map(|segment| segment.lane).collect();
         while self.park_message(now) {}
         for segment in admitted.drain(..) {
@@ -57,16 +62,16 @@ impl State {
         dropped: &mut Vec<Segment>,
         now: Time,
     ) {
-        // The keys that have just received records lose theirs first, starting with the fullest key.
-        // Each keeps its newest record.
+        // Evict first from the keys that have just received records, starting with the key that
+        // holds the most bytes. Each of these keys keeps its newest record.
         lanes_of_read.sort_by_key(|&id| Reverse(self.level(id).bytes));
         for id in lanes_of_read {
             while self.is_over_memory() && self.evict_oldest(id, Size::ZERO, 1, dropped, now) {}
         }
-        // If that is not enough, the keys at the head of the schedule lose all their records. This
-        // includes records that are due under their key's rate and wait only for `--total`.
+        // If memory is still over the limit, evict all records of the keys that are next in line to
+        // send. This evicts even records that their key's rate allows and only `--total` delays.
         while self.is_over_memory() && self.lanes.level.records > 1 {
-            let mut candidates = self.lanes.schedule().take(MAX_LANES_SEARCHED);
+            let mut candidates = self.lanes.by_deadline().take(MAX_LANES_SEARCHED);
             let Some((_, id)) = candidates.find(|&(_, id)| !self.level(id).is_zero()) else {
                 break;
             };
@@ -79,8 +84,9 @@ impl State {
         }
     }
 
-    /// Evicts the oldest waiting records of a lane, from one segment, to bring the lane down towards
-    /// `capacity`. The newest `keep` records are never evicted. Returns whether any record was.
+    /// Evicts a lane's oldest waiting records if the lane holds more than `capacity`. One call
+    /// evicts at most one segment, and never the newest `keep` records. Returns whether any record
+    /// was evicted.
     fn evict_oldest(
         &mut self,
         id: LaneId,
@@ -96,7 +102,8 @@ impl State {
             if evictable.within(capacity) || evictable.records <= keep {
                 return false;
             }
-            // Records that could leave right now are not waiting, so spare them and check again.
+            // A record that the rate already allows does not count against the capacity. Protect
+            // such records from eviction, and then check the capacity again.
             let sendable = self.sendable(id, None, now).after(spared);
             let oldest = self.lanes.queue(id).oldest_evictable().expect("all records are parked");
             let to_spare =
@@ -113,14 +120,15 @@ impl State {
             {
                 gaps.close(next);
             }
-            // The lane's new first record may be shorter, and so be due sooner.
+            // Under a byte rate, the lane's new first record may be shorter and so may leave
+            // sooner.
             self.lanes.reschedule(id, now);
             return true;
         }
     }
 
-    /// Evicts the segment at the front of a lane's queue, even if the segment has been spared.
-    /// Returns `false`, and evicts nothing, if that segment is exempt or a retry.
+    /// Evicts the first segment of a lane's queue, even if the key's rate already allows that
+    /// segment to leave. Returns `false`, and evicts nothing, if the segment is exempt or a retry.
     fn evict_front(&mut self, id: LaneId, dropped: &mut Vec<Segment>, now: Time) -> bool {
         let first = self.lanes.queue(id).front().filter(|first| first.role == Role::Paced);
         let Some(size) = first.map(Segment::size) else { return false };

@@ -8,17 +8,18 @@ use foldhash::HashMap;
 
 use crate::input::{Gap, Key, KeyRule, Segment};
 
-/// The most bytes of a key's text that a gap keeps, which is enough to recognise the key.
+/// A gap stores its key's text for the mark, truncated to this many bytes.
 const LONGEST_NAME: usize = 256;
-/// One open gap is allowed for each this many bytes of `--max-memory`, so that gaps use only a
-/// small share of the memory.
+/// Keeps the table of gaps to a small share of the memory: the table has at most `--max-memory /
+/// MEMORY_PER_GAP` entries.
 const MEMORY_PER_GAP: u64 = 4096;
 
 pub struct Gaps {
     /// Finds the text of a record's key. `None` if the run has no keys.
     key_rule: Option<KeyRule>,
-    /// The open gap of each key. Once there are `max_open` entries, all further keys share the
-    /// entry of `Key::NONE`.
+    /// For each key, the number of records dropped since a record of that key was last admitted.
+    /// Once the map has `max_open` entries, the drops of further keys are counted together under
+    /// `Key::NONE`.
     open: HashMap<Key, Gap>,
     max_open: usize,
 }
@@ -32,22 +33,23 @@ impl Gaps {
         }
     }
 
-    /// Adds the records of `dropped` to the open gap of their key, together with any gap that was
-    /// attached to them.
-    pub(super) fn widen(&mut self, dropped: &mut Segment) {
+    /// Adds the records of `dropped` to their key's count of consecutive drops. If `dropped` was
+    /// itself carrying a count of earlier drops to the output, that count is added too.
+    pub(super) fn add_dropped(&mut self, dropped: &mut Segment) {
         let earlier = dropped.take_gap().map_or(0, |gap| gap.count);
         self.open_for(dropped).count += earlier + dropped.counted().records;
     }
 
-    /// Reopens the gap that is attached to `unsent`, because that segment will never reach the
-    /// output.
+    /// Takes back the count of earlier drops that `unsent` carries. The segment will never be
+    /// written, so the drops have to be reported at the end of the output instead.
     pub(super) fn reopen(&mut self, unsent: &mut Segment) {
         if let Some(gap) = unsent.take_gap() {
             self.open_for(unsent).count += gap.count;
         }
     }
 
-    /// Closes the open gap of the key of `next`, if there is one, by attaching the gap to `next`.
+    /// If records were dropped just before `next` in the same key, attaches their count to `next`.
+    /// The outlet reports the count when it sends `next`.
     #[inline]
     pub(super) fn close(&mut self, next: &mut Segment) {
         if let Some(mut gap) = self.open.remove(&next.key) {
@@ -56,14 +58,15 @@ impl Gaps {
         }
     }
 
-    /// Removes and returns all open gaps, sorted by key.
+    /// Removes and returns the gaps that no admitted record has followed, sorted by key.
     pub(super) fn take_open(&mut self) -> Vec<Gap> {
         let mut gaps: Vec<_> = self.open.drain().map(|(_, gap)| gap).collect();
         gaps.sort_unstable_by(|one, other| one.key.cmp(&other.key));
         gaps
     }
 
-    /// Returns the open gap of the key of `segment`, opening a new one if necessary.
+    /// Returns the gap that counts the current drops of `segment`'s key, and creates the gap if
+    /// necessary.
     fn open_for(&mut self, segment: &Segment) -> &mut Gap {
         if self.open.len() >= self.max_open && !self.open.contains_key(&segment.key) {
             return self.open.entry(Key::NONE).or_default();

@@ -16,7 +16,8 @@ pub struct KeyRate {
     pub rate: Rate,
 }
 
-/// Identifies RATE or one of the `--key-rate` options. It is an index into `KeyRates::pacers`.
+/// Identifies a key's rate: the main RATE argument, or one of the `--key-rate` options. The number
+/// is an index into `KeyRates::pacers`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct RateId(u32);
 
@@ -26,7 +27,8 @@ impl RateId {
 }
 
 pub struct KeyRates {
-    /// The pacer of RATE, and then that of each `--key-rate`. Empty if the run has no keys.
+    /// The pacer for the main RATE argument, followed by a pacer for each `--key-rate` option.
+    /// Empty if the run has no keys.
     pacers: Vec<Pacer>,
     /// The keys that have a `--key-rate`.
     overrides: HashMap<Key, Override>,
@@ -39,7 +41,8 @@ struct Override {
 }
 
 impl KeyRates {
-    /// `default` is the pacer of RATE, or `None` if the run has no keys. All keys share its burst.
+    /// Creates a pacer for each `--key-rate` in `options`. `default` is the pacer for all other
+    /// keys, or `None` if the run has no keys. Every pacer gets the same `--burst` as `default`.
     pub fn new(default: Option<Pacer>, options: &[KeyRate]) -> Self {
         let mut rates = Self { pacers: Vec::new(), overrides: HashMap::default() };
         let Some(default) = default else { return rates };

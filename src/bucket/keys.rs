@@ -16,12 +16,14 @@ use crate::input::{Key, LaneId, Role, Segment, Size};
 use crate::pace::{Pacer, Time};
 use crate::sys;
 
-/// The estimated bytes of memory for one lane, including its entry in the index.
+/// The estimated bytes of memory for one lane, including its entry in the hash table of keys.
 const LANE_MEMORY: u64 = 112;
-/// A table with fewer keys than this is swept only when it is full.
+/// Searching for idle keys to delete is not worthwhile with fewer keys than this, unless the key
+/// table is full.
 const MIN_KEYS_TO_SWEEP: usize = 4096;
-/// The pause between two sweeps of a full table, per lane. The pause is many times longer than the
-/// sweep itself, so that sweeping takes only a small share of the CPU.
+/// Limits the CPU time spent on searching a full key table for idle keys. After each search, the
+/// next one waits for this duration times the number of lanes, which is much longer than a search
+/// takes.
 const SWEEP_PAUSE_PER_LANE: Duration = Duration::from_nanos(100);
 /// Freed memory is returned to the system each time the table has grown by this many lanes.
 const LANES_PER_MEMORY_RELEASE: usize = 1 << 16;
@@ -39,7 +41,8 @@ pub struct Lane {
     pub unpaced: u32,
     /// The key's parked records, or `None` if there are none.
     pub queue: Option<Box<Queue>>,
-    /// Whether a sweep has forgotten the key, so that the lane is free for another key.
+    /// Whether the lane's key was idle and has been deleted, so that the lane is free for another
+    /// key.
     is_vacant: bool,
 }
 
@@ -47,14 +50,14 @@ pub struct Lane {
 /// can carry the id, and the writer never has to look a key up.
 pub struct KeyTable {
     lanes: Vec<Lane>,
-    /// The ids of the vacant lanes.
+    /// The ids of the lanes whose keys have been deleted. New keys reuse these lanes.
     vacancies: Vec<LaneId>,
     /// The ids of the occupied lanes, hashed by key.
     index: HashTable<LaneId>,
     pub rates: KeyRates,
-    /// The number of keys at which the next routine sweep happens.
-    sweep_at: usize,
-    /// The earliest time at which sweeping a full table is worth trying again.
+    /// When the table grows to this many keys, it is searched for idle keys to delete.
+    keys_at_next_sweep: usize,
+    /// The earliest time at which a full table is searched again for idle keys to delete.
     pub next_sweep: Time,
 }
 
@@ -65,7 +68,7 @@ impl KeyTable {
             vacancies: Vec::new(),
             index: HashTable::new(),
             rates,
-            sweep_at: MIN_KEYS_TO_SWEEP,
+            keys_at_next_sweep: MIN_KEYS_TO_SWEEP,
             next_sweep: Time::LONG_AGO,
         }
     }
@@ -86,7 +89,8 @@ impl KeyTable {
         self.rates.pacer(self[id].rate)
     }
 
-    /// Returns a lane's account with the pacer to charge it by, or `None` if the run has no keys.
+    /// Returns a lane's usage of its rate, and the pacer that defines the rate. Returns `None` if
+    /// the run has no keys.
     #[inline(always)]
     pub fn account_mut(&mut self, id: LaneId) -> Option<(&mut Account, &Pacer)> {
         let lane = &mut self.lanes[id as usize];
@@ -104,8 +108,9 @@ impl KeyTable {
         self.lanes.len() as u64 * LANE_MEMORY
     }
 
-    /// Returns whether the key of `segment` gets a lane even if the table is full. A record that is
-    /// exempt, or whose key the user has named in `--key-rate`, must not lose out to a flood of keys.
+    /// Returns whether the key of `segment` gets a lane even if the table is full. Exempt records
+    /// and keys named in `--key-rate` always do, so that a flood of other keys cannot shut them
+    /// out.
     pub fn always_has_room_for(&self, segment: &Segment) -> bool {
         segment.role == Role::Exempt || self.rates.has_own_rate(segment.key)
     }
@@ -121,16 +126,20 @@ impl KeyTable {
         self.lanes.is_empty() || self.memory() + LANE_MEMORY <= max_memory
     }
 
-    /// Forgets the keys that no longer need to be remembered, if a sweep is due. One is due when
-    /// the number of keys has doubled, or when the table `is_full` and `next_sweep` has come.
+    /// Deletes the idle keys: those that have no records, and whose rate would let a new record
+    /// leave at once.
+    ///
+    /// Searching for idle keys reads the whole table, so most calls do nothing. The search runs
+    /// when the number of keys has doubled since the last search, or when `is_full` is set and the
+    /// time `next_sweep` has come.
     pub fn sweep(&mut self, is_full: bool, now: Time) {
         let Some(default) = self.rates.pacer(RateId::DEFAULT) else { return };
         let keys_before = self.index.len();
-        if keys_before < self.sweep_at && !(is_full && now >= self.next_sweep) {
+        if keys_before < self.keys_at_next_sweep && !(is_full && now >= self.next_sweep) {
             return;
         }
-        // The loop skips keys that have records. Such a key is charged when its records leave, and
-        // so cannot be forgotten until about one interval from now.
+        // Also find the earliest time at which a key can be deleted. A key that still has records
+        // must first send them and then wait one interval of its rate, so start with that estimate.
         let mut first_forgettable = now + default.rate().time_for(1);
         for (id, lane) in (0..).zip(&mut self.lanes) {
             let has_records = !lane.level.is_zero() || lane.unpaced > 0;
@@ -148,7 +157,8 @@ impl KeyTable {
         if first_forgettable <= now {
             self.rebuild_index(self.index.capacity());
         }
-        self.sweep_at = (self.index.len() * 2).max(self.lanes.len()).max(MIN_KEYS_TO_SWEEP);
+        self.keys_at_next_sweep =
+            (self.index.len() * 2).max(self.lanes.len()).max(MIN_KEYS_TO_SWEEP);
         let pause = (SWEEP_PAUSE_PER_LANE * keys_before as u32).max(Duration::from_millis(1));
         self.next_sweep = first_forgettable.max(now + pause);
     }
@@ -173,8 +183,9 @@ impl KeyTable {
         } else {
             self.lanes.push(lane);
             if self.lanes.len().is_multiple_of(LANES_PER_MEMORY_RELEASE) {
-                // The table is one large allocation, so it cannot reuse the small blocks that sent
-                // records have freed. Releasing those blocks keeps the process within its budget.
+                // Sent records leave small free blocks in the heap, which the growing `lanes`
+                // vector is too large to reuse. Return those blocks to the system, so that the
+                // process stays within `--max-memory`.
                 sys::release_free_memory();
             }
         }
@@ -182,8 +193,9 @@ impl KeyTable {
         id
     }
 
-    /// Builds a new index of the occupied lanes. This reads the lanes in order, which is several
-    /// times faster than the random reads that the hash table would make to resize itself.
+    /// Rebuilds the hash table from keys to lanes, with room for `capacity` keys. Letting the hash
+    /// table resize itself would be several times slower, because it would read the lanes in random
+    /// order.
     fn rebuild_index(&mut self, capacity: usize) {
         // Free the old index first, so that the two are never in memory together.
         self.index = HashTable::new();

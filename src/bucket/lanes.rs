@@ -1,7 +1,8 @@
-//! The contents of the bucket: each key's level and queue, their totals, and the *schedule*.
+//! The contents of the bucket: each key's level and queue, and their totals.
 //!
-//! The schedule is a priority queue of the lanes that have parked records, ordered by the time at
-//! which each lane's first record is due under its key's rate.
+//! The lanes that have parked records are also kept in a priority queue. A lane's *deadline* there
+//! is the time at which its key's rate lets its first record leave. To *schedule* a lane is to put
+//! it into that priority queue.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -12,20 +13,23 @@ use super::queue::{Position, Queue};
 use crate::input::{LaneId, Role, Segment, Size};
 use crate::pace::{Costs, Demand, Time, Unit};
 
-/// The estimated bytes of memory for one queue, including its entry in the schedule.
+/// The estimated bytes of memory for one lane's queue, including its entry in the priority queue of
+/// lanes.
 const QUEUE_MEMORY: u64 = 176;
 
-/// A segment is included in the levels and totals here from [`Self::count_in`] until
-/// [`Self::count_out`], whether the segment is in the channel or in a queue.
+/// The lanes of all keys, and totals over all records in the bucket. The totals include the records
+/// that are still in the channel.
 pub struct Lanes {
     pub table: KeyTable,
-    /// One entry for each lane that has a queue, except lanes that the outlet has declined.
-    schedule: BTreeMap<Position, LaneId>,
-    /// The sequence number of the latest schedule entry. It grows whenever a lane is rescheduled.
+    /// The lanes that have parked records, ordered by the time at which each may next send. A lane
+    /// is left out while the outlet declines its first record.
+    by_deadline: BTreeMap<Position, LaneId>,
+    /// Counts the insertions into `by_deadline`. Lanes with equal deadlines are served in the order
+    /// of this count.
     pub sequence: u64,
     /// The sum of the levels of all lanes.
     pub level: Size,
-    /// For each quota on a field, the sum of that field over the records in `level`.
+    /// For each quota that sums a field, the total cost of the paced records in the bucket.
     pub field_costs: Costs,
     /// The estimated bytes of memory for all records in the bucket, plus `QUEUE_MEMORY` for each
     /// lane whose level is not zero. It is zero exactly when the bucket is empty.
@@ -36,7 +40,7 @@ impl Lanes {
     pub fn new(table: KeyTable) -> Self {
         Self {
             table,
-            schedule: BTreeMap::new(),
+            by_deadline: BTreeMap::new(),
             sequence: 0,
             level: Size::ZERO,
             field_costs: Costs::default(),
@@ -56,7 +60,7 @@ impl Lanes {
 
     /// Adds `segment` to the levels and totals. Its `lane` field must already be set.
     #[inline(always)]
-    pub fn count_in(&mut self, segment: &Segment) {
+    pub fn add_to_totals(&mut self, segment: &Segment) {
         let lane = &mut self.table[segment.lane];
         self.record_memory += segment.memory();
         if segment.role != Role::Paced {
@@ -73,7 +77,7 @@ impl Lanes {
 
     /// Subtracts `segment`, which is leaving the bucket, from the levels and totals.
     #[inline(always)]
-    pub fn count_out(&mut self, segment: &Segment) {
+    pub fn subtract_from_totals(&mut self, segment: &Segment) {
         let lane = &mut self.table[segment.lane];
         self.record_memory -= segment.memory();
         if segment.role != Role::Paced {
@@ -88,18 +92,20 @@ impl Lanes {
         }
     }
 
-    /// Copies a segment that is in the bucket out of its read buffer, and updates the memory total.
+    /// Gives `segment` its own copy of its bytes, so that the input buffer that it shared can be
+    /// freed. Updates `record_memory` to match.
     pub fn unshare(&mut self, segment: &mut Segment) {
         self.record_memory -= segment.memory();
         segment.unshare();
         self.record_memory += segment.memory();
     }
 
-    /// Adds `segment`, which has already been counted in, to the queue of its lane.
+    /// Adds `segment` to the queue of its lane. The levels and totals must already include
+    /// `segment`.
     pub fn park(&mut self, mut segment: Segment, now: Time) {
         let id = segment.lane;
-        // With keys, one waiting record would keep the whole buffer of its read alive long after
-        // the other records had left. Without keys, the records of a read leave together.
+        // All records of one read share a buffer. With keys, one slow key's record could keep that
+        // buffer allocated long after the other records had left, so the record is copied.
         if self.table.pacer(id).is_some() {
             self.unshare(&mut segment);
         }
@@ -122,33 +128,36 @@ impl Lanes {
     #[inline]
     pub fn pop_front(&mut self, id: LaneId, size: Size) -> Segment {
         let segment = self.queue(id).pop_front(size);
-        self.count_out(&segment);
+        self.subtract_from_totals(&segment);
         segment
     }
 
     /// Takes a lane's oldest evictable records, up to `size`, out of its queue and out of the bucket.
     pub fn pop_evictable(&mut self, id: LaneId, size: Size) -> Segment {
         let segment = self.queue(id).pop_evictable(size);
-        self.count_out(&segment);
+        self.subtract_from_totals(&segment);
         segment
     }
 
     /// Protects a lane's oldest evictable records, up to `size`, from eviction.
     pub fn spare(&mut self, id: LaneId, size: Size) {
         let mut segment = self.queue(id).pop_evictable(size);
-        // The rest of the read may be evicted, so these records must not keep its buffer alive.
+        // These records share a buffer with others that may be evicted. Copy them, so that the
+        // eviction frees the buffer.
         self.unshare(&mut segment);
         self.queue(id).push_spared(segment);
     }
 
-    /// Returns the scheduled lanes with the time at which each is due, earliest first.
+    /// Returns the entries of the priority queue of lanes, earliest first. Each is the time at
+    /// which a lane may next send, and the lane's id.
     #[inline]
-    pub fn schedule(&self) -> impl ExactSizeIterator<Item = (Time, LaneId)> {
-        self.schedule.iter().map(|(position, &id)| (position.due, id))
+    pub fn by_deadline(&self) -> impl ExactSizeIterator<Item = (Time, LaneId)> {
+        self.by_deadline.iter().map(|(position, &id)| (position.due, id))
     }
 
-    /// Schedules a lane for the time at which its first record is due, but not before `earliest`.
-    /// A lane that is already scheduled for an earlier time stays there. An empty queue is deleted.
+    /// Puts a lane into the priority queue, at the time when its key's rate lets its first record
+    /// leave, but not before `earliest`. An existing entry with an earlier time is kept. If the
+    /// lane has no parked records left, its entry and its queue are deleted.
     pub fn reschedule(&mut self, id: LaneId, earliest: Time) {
         let lane = &self.table[id];
         let Some(queue) = &lane.queue else { return };
@@ -174,28 +183,30 @@ impl Lanes {
         self.sequence += 1;
         let position = Position { due, sequence: self.sequence };
         if let Some(previous) = self.queue(id).position.replace(position) {
-            self.schedule.remove(&previous);
+            self.by_deadline.remove(&previous);
         }
-        self.schedule.insert(position, id);
+        self.by_deadline.insert(position, id);
     }
 
-    /// Removes a lane from the schedule, if it is there. The lane keeps its queue.
+    /// Removes a lane from the priority queue of lanes, if it is there. The lane keeps its parked
+    /// records.
     #[inline]
     pub fn unschedule(&mut self, id: LaneId) {
         let Some(position) = self.queue(id).position.take() else { return };
         // The lane is nearly always the first entry, which can be removed without a search.
-        if let Some(first) = self.schedule.first_entry().filter(|first| *first.key() == position) {
+        if let Some(first) = self.by_deadline.first_entry().filter(|first| *first.key() == position)
+        {
             first.remove();
         } else {
-            self.schedule.remove(&position);
+            self.by_deadline.remove(&position);
         }
     }
 
-    /// Takes all parked segments, oldest first, at the end of a run. The totals are left as they
-    /// were. The queues are merged lazily, because collecting their segments into one list would
-    /// need 50% more memory.
+    /// Removes and returns all parked segments, oldest first. The levels and totals are not
+    /// updated, because this is called only at the end of a run. The iterator merges the queues as
+    /// it goes, because collecting all segments into one list would need 50% more memory.
     pub fn drain(&mut self) -> impl Iterator<Item = Segment> + use<> {
-        self.schedule.clear();
+        self.by_deadline.clear();
         let mut queues: Vec<_> =
             self.table.iter_mut().filter_map(|lane| lane.queue.take()).collect();
         let age = |index: usize, queue: &Queue| Some(Reverse((queue.front()?.arrived, index)));

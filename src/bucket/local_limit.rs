@@ -12,11 +12,12 @@ use crate::pace::{
 
 pub struct LocalLimit {
     pacer: Pacer,
-    /// Whether `--adapt` steers this limit. With keys, it steers each key's own rate instead.
+    /// Whether `--adapt` adjusts this overall rate. It does not if the run has keys, because it
+    /// then adjusts each key's own rate.
     adapts: bool,
     account: Account,
     quotas: Vec<(Quota, Usage)>,
-    /// The time of the latest charge.
+    /// The time at which the latest turn was charged to this limit.
     charged_at: Time,
 }
 
@@ -31,8 +32,8 @@ impl LocalLimit {
         }
     }
 
-    /// Returns the time at which `costs` fit in every quota, and the index of the quota that delays
-    /// them longest. Returns `None` if there are no quotas.
+    /// Returns the earliest time at which every quota has room for `costs`, and the index of the
+    /// quota that is the last to have room. Returns `None` if there are no quotas.
     fn quota_deadline(&self, costs: &Costs) -> Option<(Time, usize)> {
         let quotas = self.quotas.iter().enumerate();
         quotas.map(|(index, (quota, usage))| (quota.deadline(usage, costs.0[index]), index)).max()

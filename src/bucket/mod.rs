@@ -59,12 +59,13 @@ use crate::input::{Gap, Key, Role, Segment};
 use crate::pace::{Limit, Rate, Reply, Time};
 use crate::wake::Clock;
 
-/// The number of slots in the channel. Each slot holds one read. The capacity is enforced by the
-/// levels, so the slots run out first only when the input comes in many small reads.
-const SLOTS: usize = 1024;
-/// The number of slots when the reader blocks and the run has keys. The writer then empties the
-/// channel as fast as it can, so more slots would only push queued reads out of the CPU cache.
-const SLOTS_WHEN_BLOCKING_WITH_KEYS: usize = 8;
+/// The number of messages that the channel holds. A message is the records of one read. This bound
+/// is separate from `--capacity`, and is reached first only if the input comes in many small reads.
+const CHANNEL_SIZE: usize = 1024;
+/// The size of the channel, in messages, for a run with keys under `--overflow block`. The writer
+/// of such a run moves records to per-key queues as fast as they come, so a longer channel would
+/// only cause CPU cache misses.
+const SHORT_CHANNEL_SIZE: usize = 8;
 
 /// The writer's end of the bucket, which the main thread also uses to stop a run.
 pub struct Bucket {
@@ -83,8 +84,9 @@ pub struct Wakers {
 pub struct Inlet {
     bucket: Arc<Bucket>,
     sender: Sender<Message>,
-    /// Whether `send` blocks when the channel is full. If not, it parks the oldest message instead.
-    waits_for_slot: bool,
+    /// Whether `send` blocks when the channel is full. Otherwise `send` makes room by moving the
+    /// oldest message to the queues of its lanes.
+    blocks_when_full: bool,
 }
 
 /// The records that [`Inlet::send`] hands back to the reader.
@@ -110,7 +112,7 @@ pub enum Contents {
 /// How full the bucket is and has been, for the progress line and the stats.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Occupancy {
-    /// The largest number of records of one key that have counted against its capacity at once.
+    /// The largest number of records that any one key has had waiting, up to its capacity.
     pub peak_level: u64,
     /// Whether any record has found the bucket full.
     pub was_full: bool,
@@ -136,7 +138,8 @@ impl Inlet {
         let has_changed = mem::replace(&mut state.threads.reader_retries_at, retry_at) != retry_at;
         drop(state);
         if has_changed {
-            // The writer has to check the new time against `--max-wait`.
+            // The reader's wait for room in the key table has changed. Wake the writer, which
+            // enforces `--max-wait` for that wait too.
             self.bucket.wakers.writer.wake_by_ref();
         }
         room
@@ -155,15 +158,17 @@ impl Inlet {
         }
         let (now, sequence_before) = (self.now(), state.lanes.sequence);
         let admission = state.admit(read, now);
-        // The writer's deadline is out of date if admission has rescheduled any key, or if an
-        // eviction may have left a cheaper record at the front.
+        // The writer may be asleep until a time that is now too late. That is possible if the
+        // priority queue of lanes has changed, or if an eviction has left a cheaper record first in
+        // line.
         let mut writer_needs_wakeup =
             state.lanes.sequence != sequence_before || state.settings.eviction_changes_deadline();
         if !admission.admitted.is_empty() {
-            if !self.waits_for_slot && self.sender.is_full() {
+            if !self.blocks_when_full && self.sender.is_full() {
                 state.park_message(now);
             }
-            // Sending may block until the writer frees a slot, and the writer needs the lock for that.
+            // Release the lock before sending. A send blocks while the channel is full, and the
+            // writer needs the lock to take a message out.
             drop(state);
             self.sender.send(admission.admitted).expect("the bucket keeps the receiver");
             state = self.bucket.lock();
@@ -182,8 +187,8 @@ impl Inlet {
         Ok(Rejected { dropped: admission.dropped, deferred: admission.deferred })
     }
 
-    /// Records that the keys of `segments` have appeared in the input. [`Self::send`] does this
-    /// too, so the call is needed only for records that might never be sent.
+    /// Marks the keys of `segments` as seen, so that their `--key-rate` options are not reported as
+    /// unused. Only records that may never reach [`Self::send`] need this call.
     pub fn note_keys(&self, segments: &[Segment]) {
         let rates = &mut self.bucket.lock().lanes.table.rates;
         for segment in segments {
@@ -191,7 +196,8 @@ impl Inlet {
         }
     }
 
-    /// Blocks the reader, through [`Self::room`], until the bucket is empty.
+    /// Makes [`Self::room`] tell the reader to wait until the bucket is empty. This call itself
+    /// does not block.
     pub fn block_until_empty(&self) {
         self.bucket.lock().backpressure.needs_empty_bucket = true;
     }
@@ -218,13 +224,13 @@ impl Bucket {
         wakers: Wakers,
     ) -> (Inlet, Arc<Self>) {
         // On a virtual clock one thread is both reader and writer, so a blocking send would deadlock.
-        let waits_for_slot = settings.lets_channel_block() && matches!(clock, Clock::Real);
-        let is_short = waits_for_slot && settings.has_keys();
-        let slots = if is_short { SLOTS_WHEN_BLOCKING_WITH_KEYS } else { SLOTS };
-        let (sender, receiver) = crossbeam_channel::bounded(slots);
+        let blocks_when_full = settings.lets_channel_block() && matches!(clock, Clock::Real);
+        let is_short = blocks_when_full && settings.has_keys();
+        let size = if is_short { SHORT_CHANNEL_SIZE } else { CHANNEL_SIZE };
+        let (sender, receiver) = crossbeam_channel::bounded(size);
         let state = Mutex::new(State::new(settings, receiver, limit, gaps));
         let bucket = Arc::new(Self { state, clock, wakers });
-        (Inlet { bucket: bucket.clone(), sender, waits_for_slot }, bucket)
+        (Inlet { bucket: bucket.clone(), sender, blocks_when_full }, bucket)
     }
 
     pub fn clock(&self) -> &Clock {
@@ -247,8 +253,9 @@ impl Bucket {
 
     /// Takes the records that may leave now, or returns how long to wait for them.
     ///
-    /// With [`Portion::OneRecord`], a key whose first record `accepts` rejects is skipped until
-    /// [`Self::reconsider`] is called, and does not delay the other keys.
+    /// If the outlet takes one record per turn, the callback `accepts` can decline a record. That
+    /// record's key is then skipped until [`Self::reconsider`] is called, and the other keys go
+    /// ahead.
     pub fn take(&self, portion: Portion, accepts: &dyn Fn(&Segment) -> bool) -> Result<Next> {
         let mut state = self.lock();
         let now = self.clock.now();
@@ -280,14 +287,15 @@ impl Bucket {
         state.threads.writer_is_asleep = true;
         state.overall.limit.idle()?;
         while state.channel_may_go_first() && state.park_message(now) {}
-        let Some((key_due, _)) = state.lanes.schedule().next() else { return Ok(None) };
+        let Some((key_due, _)) = state.lanes.by_deadline().next() else { return Ok(None) };
         let interval = state.overall.limit.pacer().rate().time_for(1);
         let overall_due = state.overall.last_charged.map_or(now, |at| at + interval);
         Ok(Some(key_due.max(overall_due).max(now)))
     }
 
     /// Makes the next record wait one full interval from now. The writer calls this when a slow
-    /// consumer has just read the last records, so that the consumer sees them evenly spaced.
+    /// consumer has finally emptied the pipe. Without the wait, the consumer would get the next
+    /// record right after the previous one.
     pub fn skip_interval(&self) {
         let state = &mut *self.lock();
         let now = self.clock.now();
@@ -307,7 +315,7 @@ impl Bucket {
         record.role = Role::Retry;
         record.arrived = self.clock.now();
         record.lane = state.lanes.table.find_or_add(record.key);
-        state.lanes.count_in(&record);
+        state.lanes.add_to_totals(&record);
         state.lanes.park(record, self.clock.now());
     }
 
@@ -317,8 +325,8 @@ impl Bucket {
         table.find(key).is_some_and(|id| !table[id].level.is_zero())
     }
 
-    /// Puts the keys that the outlet has declined back into the schedule. This does not wake the
-    /// writer, so only the writer's thread may call it.
+    /// Lets [`Self::take`] offer again the records that the outlet has declined. This does not wake
+    /// the writer, so only the writer's thread may call it.
     pub fn reconsider(&self) {
         let mut state = self.lock();
         for id in mem::take(&mut state.outlet.declined) {
@@ -326,8 +334,9 @@ impl Bucket {
         }
     }
 
-    /// Tells `--adapt` how the server replied to the try of `key` that started at `started`.
-    /// If the reply ends a pause, returns the rate that applies from now on.
+    /// Tells `--adapt` how the server replied to a try. `key` is the key of the try's record, and
+    /// `started` is when the try started. If the reply ends the pause after a refusal, returns the
+    /// new rate.
     pub fn record_outcome(&self, key: Key, reply: Reply, started: Time) -> Option<Rate> {
         let state = &mut *self.lock();
         let now = self.clock.now();
@@ -343,8 +352,8 @@ impl Bucket {
         has_resumed.then_some(rate)
     }
 
-    /// Under `--adapt`, lets no try of `key` start before `until`. Each call replaces the previous
-    /// deferral of that key, so a time in the past lifts the deferral.
+    /// Under `--adapt`, lets no try of `key` start before `until`. Each call replaces the key's
+    /// previous `until`, so a time in the past cancels the wait.
     pub fn defer(&self, key: Key, until: Time) {
         let state = &mut *self.lock();
         let now = self.clock.now();
@@ -393,7 +402,8 @@ impl Bucket {
     pub fn stop(&self) {
         let mut state = self.lock();
         state.threads.is_stopped = true;
-        // Free one slot, in case the reader is blocked on a full channel.
+        // Take one message out of the channel, in case the reader is blocked because the channel is
+        // full.
         state.park_message(self.clock.now());
         drop(state);
         self.wakers.reader.wake_by_ref();
@@ -429,7 +439,8 @@ impl Bucket {
         exempt
     }
 
-    /// Returns the runs of dropped records after which no record of the same key was sent.
+    /// Removes and returns the gaps at the end of the output: drops that no sent record of the same
+    /// key has followed.
     pub fn take_gaps(&self) -> Vec<Gap> {
         self.lock().gaps.as_mut().map(Gaps::take_open).unwrap_or_default()
     }
@@ -444,8 +455,9 @@ impl Bucket {
         unsent.unwritten.into_iter().chain(in_bucket).chain(unsent.unadmitted)
     }
 
-    /// Replaces the overall limit with a local one, and returns the old limit. Dropping a named
-    /// limit does I/O, so the caller drops it outside the lock.
+    /// Takes the overall limit out of the bucket, and leaves a placeholder. Destroying a named
+    /// bucket's limit does I/O to return its leases, and this lets the caller do so without holding
+    /// the bucket's lock.
     pub fn take_limit(&self) -> Box<dyn Limit> {
         let state = &mut *self.lock();
         mem::replace(&mut state.overall.limit, Box::new(LocalLimit::new(&state.settings)))

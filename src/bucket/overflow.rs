@@ -10,35 +10,39 @@ use super::state::{Message, State};
 use crate::input::{Allowance, LaneId, Role, Segment};
 use crate::pace::Time;
 
-/// An admitted record keeps its whole read buffer alive, even if the rest of the read is dropped.
-/// Once this many reads are queued, admitted records are copied so that the buffers can be freed.
+/// Bounds the memory that is wasted when most of each read is dropped. One surviving record keeps
+/// the whole buffer of its read allocated. Once the channel holds this many reads, the survivors
+/// are therefore copied out of their buffers.
 const MAX_READS_KEPT_ALIVE: usize = 8;
 
-/// The result of admitting one read. Each record of the read ends up in exactly one list, or in a
-/// lane's queue.
+/// What happened to the records of one read when they were offered to the bucket. Each record is in
+/// exactly one of these lists, unless it has been parked.
 #[derive(Default)]
 pub struct Admission {
-    /// Records that have been counted in, and that the caller must put into the channel.
+    /// Records that the bucket accepted. The levels already include them, and the caller must put
+    /// them into the channel.
     pub admitted: Message,
     /// Records that were dropped: arriving ones, or under `DropOldest` also older ones.
     pub dropped: Vec<Segment>,
-    /// Under `Block`, the records of new keys for which the key table has no room yet.
+    /// Under `--overflow block`, the records whose key is new and does not fit in the key table
+    /// yet.
     pub deferred: Vec<Segment>,
-    /// Under `Fail`, the first record that did not fit and all the records after it.
+    /// Under `--overflow fail`, the first record that did not fit and all the records after it.
     pub refused: Vec<Segment>,
 }
 
-/// How much of each paced segment to admit.
+/// Whether a segment enters the bucket whole, or only as far as its records fit.
 #[derive(Clone, Copy, PartialEq)]
 enum Admit {
     Whole,
     WhatFits,
 }
 
-/// An admission in progress.
+/// The working state while the records of one read are admitted to the bucket.
 struct Intake {
     now: Time,
-    /// The result of `State::default_capacity`, which is computed only once for each read.
+    /// The capacity of a key that has no rate of its own. It is cached here to avoid computing it
+    /// for each segment.
     default_capacity: Allowance,
     /// The lanes whose level this read has raised above their capacity.
     overfull: Vec<LaneId>,
@@ -58,8 +62,8 @@ impl State {
             result: Admission::default(),
         };
         match self.settings.overflow {
-            // The records are in memory already, so they all enter. The reader then blocks until
-            // the overfull lanes have drained.
+            // Admit every record, even beyond the capacity, because the records have been read
+            // already. The reader then blocks until enough of them have left.
             Overflow::Block => {
                 self.admit_all(read, &mut intake);
                 self.backpressure.overfull.append(&mut intake.overfull);
@@ -89,7 +93,8 @@ impl State {
                 self.lanes.unshare(segment);
             }
         }
-        // Exempt records are never dropped, so even a drop mode blocks when they fill the memory.
+        // Block the reader if records that cannot be dropped have filled the memory. Exempt records
+        // can cause this even under `--drop`.
         self.backpressure.needs_memory |= has_undroppable && self.lanes.memory() > self.max_memory;
         self.peaks.was_full |= self.backpressure.needs_memory
             || !self.backpressure.overfull.is_empty()
@@ -98,8 +103,9 @@ impl State {
         admission
     }
 
-    /// Admits all of `read`, whatever the levels, except that the records of a new key are deferred
-    /// if the key table was already full. The table can so exceed its bound by one read at most.
+    /// Admits the records of `read` without checking the capacity. If the key table was full before
+    /// this call, records with new keys are handed back for a later attempt. The table can
+    /// therefore exceed its memory limit by the keys of one read at most.
     fn admit_all(&mut self, mut read: Message, intake: &mut Intake) {
         let may_grow = self.lanes.table.may_grow(self.memory_for_keys());
         let deferred = read.extract_if(.., |segment| {
@@ -111,15 +117,15 @@ impl State {
                 }
                 None => return true,
             };
-            self.count_in(segment, intake);
+            self.note_admitted(segment, intake);
             false
         });
         intake.result.deferred = deferred.collect();
         intake.result.admitted = read;
     }
 
-    /// Finds the lane of each segment of `read`, and admits as much of the segment as `admit` says.
-    /// A segment with a new key is dropped if the key table is full.
+    /// Admits each segment of `read` to its key's lane, either whole or only as far as it fits,
+    /// according to `admit`. A segment with a new key is dropped if the key table is full.
     fn admit_each(&mut self, read: Message, intake: &mut Intake, admit: Admit) {
         intake.result.admitted.reserve(read.len());
         for mut segment in read {
@@ -155,7 +161,8 @@ impl State {
         if self.clearly_fits(&segment, capacity) {
             return self.admit_whole(segment, intake);
         }
-        // Each pass splits off a run of records that all fit, or a run of records that do not.
+        // Each iteration splits some records off the front of `segment`, and either admits or drops
+        // them.
         let mut space = self.space_for(&segment, capacity, intake.now);
         loop {
             let fitting = space.reserve(&segment);
@@ -165,8 +172,8 @@ impl State {
                 self.admit_whole(segment.split_front(fitting).with_memory_recomputed(), intake);
                 continue;
             }
-            // The first record does not fit. If a few bytes are left, a later and shorter record
-            // may still fit, so only the records that are too long are dropped.
+            // The first record does not fit, but a shorter record after it may. So drop only the
+            // leading records that are too long. Under `--overflow fail`, reject all the rest.
             let longest = space.longest_record();
             let may_admit_more = longest > 0 && self.settings.overflow != Overflow::Fail;
             let excess =
@@ -181,22 +188,22 @@ impl State {
     /// Admits all of `segment`, whether or not it fits.
     #[inline(always)]
     fn admit_whole(&mut self, mut segment: Segment, intake: &mut Intake) {
-        self.count_in(&mut segment, intake);
+        self.note_admitted(&mut segment, intake);
         intake.result.admitted.push(segment);
     }
 
     /// Adds `segment` to its lane's level, updates the peak level, and adds the lane to
     /// `intake.overfull` if more of its records now have to wait than its capacity allows.
     #[inline(always)]
-    fn count_in(&mut self, segment: &mut Segment, intake: &mut Intake) {
+    fn note_admitted(&mut self, segment: &mut Segment, intake: &mut Intake) {
         if let Some(gaps) = &mut self.gaps {
             gaps.close(segment);
         }
-        self.lanes.count_in(segment);
+        self.lanes.add_to_totals(segment);
         let (id, level) = (segment.lane, self.level(segment.lane));
         let capacity = self.capacity(id, intake.default_capacity);
-        // Asking the limit is slow, and is needless while the level is below both the peak and the
-        // capacity, as it is for most records.
+        // Working out how many records have to wait is slow. Skip that work if the level is too low
+        // to set a new peak or to exceed the capacity, which is the common case.
         let is_high = level.records > self.peaks.level || !level.within(capacity.limit);
         if is_high && segment.role == Role::Paced {
             let waiting = level - self.sendable(id, None, intake.now).part_of(level);

@@ -5,33 +5,37 @@ use std::collections::LinkedList;
 use crate::input::{Role, Segment, Size};
 use crate::pace::Time;
 
-/// The index of the list of jobs that have come back for another try.
+/// The index in `Queue::lists` of the records whose jobs are waiting for another try.
 const RETRIES: usize = 0;
-/// The index of the list of records that eviction skipped because they are exempt or already due.
+/// The index in `Queue::lists` of the records that eviction has skipped, because they are exempt or
+/// the rate already lets them leave.
 const SPARED: usize = 1;
-/// The index of the list of all other records, which `drop-oldest` may still evict.
+/// The index in `Queue::lists` of the ordinary waiting records, which `drop-oldest` may evict.
 const EVICTABLE: usize = 2;
 
 /// The parked records of one key, in the order in which they leave.
 pub struct Queue {
-    /// Records leave from the first list that is not empty. The lists are linked because a
-    /// `VecDeque` keeps spare capacity, which would add up over a million short queues.
+    /// The segments, in three lists by priority: `RETRIES`, `SPARED` and `EVICTABLE`. Linked lists
+    /// are used because a `VecDeque` keeps unused capacity, which would add up over a million short
+    /// queues.
     lists: [LinkedList<Segment>; 3],
-    /// The total size of the paced records in the `SPARED` list.
+    /// The total size of the paced records that eviction has skipped because the rate already lets
+    /// them leave.
     spared_level: Size,
-    /// The arrival time of the record for which this queue was created. The key has had records
-    /// waiting ever since, because an empty queue is deleted.
+    /// The time since which this queue has never been empty. It is the arrival time of the first
+    /// record that was parked here.
     pub waiting_since: Time,
-    /// This queue's entry in `Lanes::schedule`, or `None` while the queue is not scheduled.
+    /// This queue's sort key in the priority queue of lanes, or `None` while the lane is not in it.
     pub position: Option<Position>,
 }
 
-/// A queue's position in the schedule. Positions sort by `due`, and then by `sequence`.
+/// The sort key of the priority queue of lanes, which decides which key sends next.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     /// The time at which the key's own rate lets the first record of the queue leave.
     pub due: Time,
-    /// A counter that breaks ties, so that keys that are due together are served round-robin.
+    /// The insertion order, which breaks ties. Keys that may send at the same time are thus served
+    /// round-robin.
     pub sequence: u64,
 }
 
@@ -40,7 +44,8 @@ impl Queue {
         Self { lists: Default::default(), spared_level: Size::ZERO, waiting_since, position: None }
     }
 
-    /// Adds `segment` behind the other records. A retry goes ahead of all but earlier retries.
+    /// Adds `segment` to the back of the queue. A retry is the exception: it goes ahead of all
+    /// records that have not been tried yet.
     #[inline]
     pub fn push(&mut self, segment: Segment) {
         let list = if segment.role == Role::Retry { RETRIES } else { EVICTABLE };
@@ -57,7 +62,7 @@ impl Queue {
         self.lists[self.front_index()].front_mut()
     }
 
-    /// Removes and returns the leading records of [`Self::front`] that have this `size`.
+    /// Removes and returns the first `size` records and bytes of the segment that leaves next.
     #[inline]
     pub fn pop_front(&mut self, size: Size) -> Segment {
         let list = self.front_index();
@@ -68,17 +73,19 @@ impl Queue {
         segment
     }
 
-    /// Returns the oldest segment that eviction has not spared.
+    /// Returns the next candidate for eviction: the oldest segment that eviction has not already
+    /// skipped.
     pub fn oldest_evictable(&mut self) -> Option<&mut Segment> {
         self.lists[EVICTABLE].front_mut()
     }
 
-    /// Removes and returns the leading records of [`Self::oldest_evictable`] that have this `size`.
+    /// Removes and returns the first `size` records and bytes of the oldest evictable segment.
     pub fn pop_evictable(&mut self, size: Size) -> Segment {
         self.pop(EVICTABLE, size)
     }
 
-    /// Puts a segment from [`Self::pop_evictable`] back in its place, where eviction will skip it.
+    /// Puts back a segment that [`Self::pop_evictable`] returned. The segment keeps its place in
+    /// the order, and is protected from eviction.
     pub fn push_spared(&mut self, segment: Segment) {
         if segment.role == Role::Paced {
             self.spared_level += segment.size();
@@ -86,7 +93,8 @@ impl Queue {
         self.lists[SPARED].push_back(segment);
     }
 
-    /// Returns the total size of the paced records that eviction has spared.
+    /// Returns the total size of the paced records that [`Self::push_spared`] has protected from
+    /// eviction.
     pub fn spared_level(&self) -> Size {
         self.spared_level
     }

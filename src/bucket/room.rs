@@ -25,10 +25,10 @@ pub enum Room {
     Stopped,
 }
 
-/// The room that is left for one key's arriving records. A record fits if there is `memory` for it,
-/// and it is covered either by `sendable` or by `capacity`.
+/// The room that is left for one key's arriving records. A record fits if there is memory for it,
+/// and it can either leave immediately or wait within the key's capacity.
 pub struct Space {
-    /// The amount that could still leave immediately, without waiting.
+    /// How many more records and bytes the rate would let leave immediately.
     sendable: Allowance,
     /// The part of the key's capacity that waiting records have not used.
     capacity: Allowance,
@@ -43,9 +43,9 @@ impl Space {
         self.sendable.longest().max(self.capacity.longest()).min(self.memory.longest())
     }
 
-    /// Reserves space for leading records of `segment`, and returns their size. The size is zero
-    /// only if the first record does not fit. One call takes either sendable or waiting records, so
-    /// a further call may take more.
+    /// Reserves space for the first records of `segment`, and returns their size, or zero if the
+    /// first record does not fit. A call stops at the boundary between records that can leave
+    /// immediately and records that must wait, so a second call may reserve more.
     #[inline]
     pub fn reserve(&mut self, segment: &Segment) -> Size {
         let longest = self.longest_record();
@@ -58,7 +58,8 @@ impl Space {
         if has_to_wait {
             self.capacity = self.capacity.after(size);
         }
-        // Waiting records use up `sendable` too, because later records cannot overtake them.
+        // Reduce `sendable` even if these records have to wait: the records behind them cannot
+        // overtake them, and so cannot leave immediately either.
         self.sendable = self.sendable.after(size);
         self.memory = self.memory.after(size);
         size
@@ -83,8 +84,9 @@ impl State {
         Room::Now
     }
 
-    /// Returns whether enough records have left for a blocked reader to continue. An overfull level
-    /// must fall to three quarters of the capacity, so that the reader is not woken for every write.
+    /// Returns whether enough records have left for a blocked reader to continue. A key that
+    /// exceeded its capacity must first drain to three quarters of it, so that the reader is not
+    /// woken after every write.
     pub fn has_drained(&mut self) -> bool {
         if self.lanes.is_empty() {
             return true;
@@ -103,7 +105,8 @@ impl State {
         !lacks_memory && !self.backpressure.needs_empty_bucket
     }
 
-    /// Returns whether all of `segment` fits in `capacity` and in memory, even if nothing leaves.
+    /// Returns whether all of `segment` fits in `capacity` and in memory. This quick check assumes
+    /// that every record has to wait, so some records may still fit after `false`.
     #[inline]
     pub fn clearly_fits(&self, segment: &Segment, capacity: Allowance) -> bool {
         let level = self.level(segment.lane);
@@ -111,7 +114,8 @@ impl State {
             && (level + segment.size()).within(capacity.limit)
     }
 
-    /// Returns the space for an arriving `segment`, whose key has this `capacity`.
+    /// Returns how much room is left for the records of an arriving `segment`. `capacity` is the
+    /// capacity of the segment's key.
     #[inline]
     pub fn space_for(&self, segment: &Segment, capacity: Allowance, now: Time) -> Space {
         let level = self.level(segment.lane);
@@ -125,7 +129,8 @@ impl State {
         }
     }
 
-    /// Returns the amount that a lane's limit would let leave immediately.
+    /// Returns how many records and bytes of a lane could leave at `now` without waiting.
+    /// `arriving` is the segment that is being admitted to the lane, if any.
     #[inline]
     pub fn sendable(&self, id: LaneId, arriving: Option<&Segment>, now: Time) -> Allowance {
         let lane = &self.lanes.table[id];
@@ -133,15 +138,17 @@ impl State {
             Some(pacer) if !pacer.rate().is_unlimited() || lane.rate != RateId::DEFAULT => {
                 allowance(lane.account.units(pacer, now, now), pacer)
             }
-            // If RATE is unlimited, the overall limit decides instead. One record always counts as
-            // sendable, so that a key's first record is never dropped because of other keys.
+            // The key's own rate is unlimited, so only the overall limit can delay its records.
+            // Other keys may have used that limit up. Allow at least one record regardless, so that
+            // busy keys cannot cause a quiet key's only record to be dropped.
             Some(_) => self.sendable_overall(arriving, now).or_one_record(),
             None => self.sendable_overall(arriving, now),
         }
     }
 
-    /// Returns the amount that the overall limit would let leave immediately. A quota on a field is
-    /// converted to records by the average cost of the bucket's records and the `arriving` segment.
+    /// Returns how many records and bytes the overall limit would let leave immediately. For a
+    /// quota that sums a field, this is an estimate, based on the average cost of the records in
+    /// the bucket and in `arriving`.
     fn sendable_overall(&self, arriving: Option<&Segment>, now: Time) -> Allowance {
         let (mut records, mut costs) = (self.lanes.level.records, self.lanes.field_costs);
         if let Some(segment) = arriving {
@@ -153,15 +160,16 @@ impl State {
             .estimate(records, &costs)
     }
 
-    /// Returns the capacity of a key that is paced at RATE.
+    /// Returns the capacity of a key that has no rate of its own from `--key-rate` or `--adapt`.
     pub fn default_capacity(&self) -> Allowance {
         let key_rate =
             self.settings.per_key.map(|pacer| pacer.rate()).filter(|rate| !rate.is_unlimited());
         self.settings.capacity_at(key_rate.unwrap_or_else(|| self.overall.limit.pacer().rate()))
     }
 
-    /// Returns the capacity of a lane. That is `default`, unless `--key-rate` or `--adapt` has given
-    /// the lane another rate than RATE.
+    /// Returns the capacity of a lane. A capacity such as `-c 5s` depends on the rate, so it is
+    /// recomputed for a lane whose rate comes from `--key-rate` or `--adapt`. All other lanes get
+    /// `default`.
     #[inline(always)]
     pub fn capacity(&self, id: LaneId, default: Allowance) -> Allowance {
         let lane = &self.lanes.table[id];
@@ -180,12 +188,12 @@ impl State {
         self.lanes.table[id].level
     }
 
-    /// Returns the bytes of memory that are available to a key with this `level`. An empty bucket
-    /// takes one record of any length.
+    /// Returns how many more bytes of memory a key may use, given the key's current `level`. An
+    /// empty bucket accepts one record of any length.
     #[inline]
     fn memory_left(&self, level: Size) -> Allowance {
-        // The last sixteenth is reserved for keys with no record in the bucket, so that one key's
-        // flood cannot crowd out the quiet keys.
+        // A sixteenth of the memory is reserved for keys that have no record in the bucket, so that
+        // a flood from one key cannot crowd out the quiet keys.
         let reserved =
             if self.settings.has_keys() && !level.is_zero() { self.max_memory / 16 } else { 0 };
         let left = self.max_memory.saturating_sub(self.lanes.memory() + reserved);
@@ -204,8 +212,9 @@ impl State {
     /// memory is always left for records.
     #[inline]
     pub fn memory_for_keys(&self) -> u64 {
-        // Blocking and eviction both bring the memory of records down when keys need more. The
-        // other two modes cannot, so there the keys must leave the records all that they use now.
+        // Under `Block` and `DropOldest`, the key table may grow into memory that records are
+        // using, because blocking or eviction then frees that memory. The other modes cannot free
+        // it, so the table must not count on it.
         let for_records = match self.settings.overflow {
             Overflow::Block | Overflow::DropOldest => 0,
             Overflow::DropNewest | Overflow::Fail => self.lanes.record_memory,
@@ -213,7 +222,7 @@ impl State {
         self.max_memory.saturating_sub(for_records.max(self.max_memory / 8))
     }
 
-    /// Sweeps the key table, if a sweep is due.
+    /// Deletes idle keys from the key table, if it is time for that periodic clean-up.
     pub fn forget_idle_keys(&mut self, now: Time) {
         let is_full = !self.has_room_for_key();
         self.lanes.table.sweep(is_full, now);

@@ -6,14 +6,15 @@ use super::key_rates::KeyRate;
 use crate::input::{Allowance, QuotaRule, Size};
 use crate::pace::{Pacer, Rate, Unit};
 
-/// The default memory bound in bytes when the reader blocks. It is enough to keep the writer busy
-/// at any rate. Together with the turn that is being written, it makes the documented 4 MiB.
+/// The bucket's memory limit, in bytes, under `--overflow block` with no keys and no `--capacity`.
+/// It is enough to keep the writer busy at any rate. The write in progress can hold 1 MiB more,
+/// which gives the 4 MiB that the manual states.
 pub const BLOCKING_MEMORY: u64 = 3 << 20;
-/// Under `Overflow::Block` at a high rate, the capacity is raised to this much time's worth, so
-/// that the writer does not run out of records while the reader wakes up.
+/// Keeps the writer from running out of records while a blocked reader wakes up. At a high rate,
+/// the capacity is raised to at least the amount that leaves in this time.
 const MIN_READ_AHEAD: Duration = Duration::from_millis(4);
-/// The cap on `MIN_READ_AHEAD`, in records or bytes. Without a cap, an unlimited rate would make
-/// the capacity unlimited too.
+/// The most records or bytes to which `MIN_READ_AHEAD` can raise the capacity. Without this cap, an
+/// unlimited rate would make the capacity unlimited too.
 const MAX_READ_AHEAD_UNITS: u64 = 256 << 10;
 
 /// What happens to a record that does not fit.
@@ -35,7 +36,8 @@ impl Overflow {
     }
 }
 
-/// The value of `--capacity`: how much of one key may wait.
+/// The value of `--capacity`: how many records or bytes of one key may wait. A time stands for the
+/// amount that the rate sends in that time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {
     Amount(u64, Unit),
@@ -52,7 +54,7 @@ pub struct BucketSettings {
     /// The keys that have a rate of their own in place of `per_key`. No key occurs twice.
     pub key_rates: Vec<KeyRate>,
     pub quotas: Vec<QuotaRule>,
-    /// Whether `--adapt` steers RATE.
+    /// Whether `--adapt` was given, so that the server's replies can lower the rate.
     pub adapts: bool,
     pub is_replay: bool,
     pub overflow: Overflow,
@@ -79,15 +81,16 @@ impl BucketSettings {
         if overall.is_unlimited() { self.rate() } else { overall }
     }
 
-    /// Returns whether the reader may block because the channel has no free slot. It must not if
-    /// `--capacity` was given, or if a replay is measuring the level: input that comes one line per
-    /// read would fill the slots long before it filled the capacity.
+    /// Returns whether a full channel may block the reader. Input that comes one line per read
+    /// fills the channel with few records, so blocking would act as a small, hidden capacity. That
+    /// is wrong if the user gave `--capacity`, or if a replay is measuring how many records have to
+    /// wait.
     pub(super) fn lets_channel_block(&self) -> bool {
         self.overflow == Overflow::Block && self.capacity.is_none() && !self.is_replay
     }
 
-    /// Returns whether the newest record always stays, however small the capacity works out to be.
-    /// That is so under `DropOldest`, unless the capacity was given as zero.
+    /// Returns whether an arriving record is always admitted, at the expense of older records. That
+    /// is so under `drop-oldest`, unless the user gave a capacity of zero.
     pub(super) fn keeps_newest(&self) -> bool {
         let is_zero =
             matches!(self.capacity, Some(Capacity::Amount(0, _) | Capacity::Time(Duration::ZERO)));
@@ -101,8 +104,9 @@ impl BucketSettings {
         self.overflow == Overflow::DropOldest && costs_differ
     }
 
-    /// Returns how much of one key may wait while that key is paced at `rate`. If `rate` is
-    /// unlimited, a capacity given as a time is measured at the rate of the tightest quota.
+    /// Returns the capacity of a key that is paced at `rate`. For example, `-c 5s` at `10/s` is 50
+    /// records. If `rate` is unlimited, the average rate of the tightest quota is used in its
+    /// place.
     pub(super) fn capacity_at(&self, rate: Rate) -> Allowance {
         let rate = if rate.is_unlimited() { self.quota_rate().unwrap_or(rate) } else { rate };
         let worth = |time| Allowance::exactly(Size::at_most(rate.amount_in(time), rate.unit()));
@@ -110,8 +114,9 @@ impl BucketSettings {
             Some(Capacity::Amount(amount, unit)) => Allowance::exactly(Size::at_most(amount, unit)),
             Some(Capacity::Time(time)) if self.keeps_newest() => worth(time).or_one_record(),
             Some(Capacity::Time(time)) => worth(time),
-            // With keys, a list that is sorted by key must be read to its end for the keys to run
-            // side by side. In a replay, the unbounded level shows what capacity the log needs.
+            // Two cases have no default capacity. With keys, the input may be sorted by key, and
+            // blocking on the first key would keep all later keys from starting. A replay leaves
+            // the level unbounded, to measure the capacity that the log needs.
             None if (self.has_keys() || self.is_replay) && self.overflow == Overflow::Block => {
                 Allowance::UNLIMITED
             }
@@ -138,8 +143,8 @@ impl BucketSettings {
         }
     }
 
-    /// Returns the lowest long-run rate that any quota on records allows, or if there is none, that
-    /// any quota on bytes allows.
+    /// Returns the average rate (`amount / window`) of the tightest quota. Quotas on records take
+    /// precedence over quotas on bytes, and quotas that sum a field are ignored.
     fn quota_rate(&self) -> Option<Rate> {
         let rates = self.quotas.iter().filter_map(|rule| {
             let (amount, window) = (rule.quota.amount.floor(), rule.quota.window);

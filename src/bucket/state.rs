@@ -15,19 +15,21 @@ use super::settings::BucketSettings;
 use crate::input::{LaneId, Segment};
 use crate::pace::{Limit, Time};
 
-/// What one slot of the channel holds: the admitted segments of one read.
+/// One message in the channel: the segments that were admitted from one read of the input.
 pub type Message = Vec<Segment>;
 
 pub struct State {
     pub settings: BucketSettings,
-    /// The bound on `lanes.memory()`, in bytes.
+    /// The most bytes of memory that the bucket's records and keys may use.
     pub max_memory: u64,
-    /// The receiving end of the channel. It is kept under the lock so that no thread can see a
-    /// message that has left the channel and has not yet been parked or sent.
+    /// The receiving end of the channel. It is behind the bucket's lock, so that receiving a
+    /// message and parking its records is one atomic step. Otherwise another thread could miss
+    /// those records.
     pub channel: Receiver<Message>,
     /// The levels and queues. A key's parked records are always older than its records in `channel`.
     pub lanes: Lanes,
-    /// Counts runs of dropped records. `None` unless marks or jobs need those counts.
+    /// Counts each key's consecutive dropped records. `None` unless `--mark` or a job's environment
+    /// reports those counts.
     pub gaps: Option<Gaps>,
     pub overall: OverallLimit,
     pub outlet: OutletState,
@@ -37,33 +39,36 @@ pub struct State {
     pub peaks: Peaks,
 }
 
-/// The limit on all keys together, and the history that its pacer needs. Only the writer charges it.
+/// The rate and quotas for all keys together, and the times from which the next turn is computed.
+/// Only the writer charges turns to this limit.
 pub struct OverallLimit {
     pub limit: Box<dyn Limit>,
-    /// The time since which, without a break, some record has been waiting for this limit alone.
-    /// The pacer makes up for lateness after this time, but never for idle time before it.
+    /// The time since which the overall limit has continuously had a record ready to send, or
+    /// `None` while it has none. The pacer may catch up on small delays after this time. Earlier
+    /// time was idle, and catching up on idle time would be a burst.
     pub wanted_since: Option<Time>,
     /// The time of the latest turn that was charged, or `None` before the first.
     pub last_charged: Option<Time>,
 }
 
-/// What the bucket knows about the outlet. No limit earns credit while the outlet is not ready, so
-/// a stall is never followed by a burst.
+/// What the bucket knows about the outlet. The bucket uses this to avoid a burst after a stall:
+/// time during which the outlet was not ready is never caught up on.
 pub struct OutletState {
     /// The time since which the outlet has been ready for records, or `None` while it is not ready.
     pub ready_since: Option<Time>,
-    /// The lanes whose first record the outlet has declined. They stay out of the schedule until
-    /// `Bucket::reconsider` is called.
+    /// The lanes whose first record the outlet has declined to take for now. These lanes are
+    /// skipped until `Bucket::reconsider` is called.
     pub declined: Vec<LaneId>,
-    /// The time and lane of each charge to a key in the last `CONSUMER_GRACE`, oldest first. The
-    /// consumer may not have read those records yet.
+    /// The lanes that have sent records within the last `CONSUMER_GRACE`, with the times, oldest
+    /// first. If the consumer turns out to be slow, these lanes wait one more interval after it has
+    /// caught up.
     pub recent_charges: VecDeque<(Time, LaneId)>,
     /// How many entries at the back of `recent_charges` belong to the turn in progress.
     pub charges_in_turn: usize,
 }
 
-/// The reasons why the reader must wait before it sends more. The reader continues once all of them
-/// have ended, and they are then cleared together.
+/// The reasons why the reader must wait before it sends more records. The fields are reset
+/// together, once none of the reasons applies any longer.
 #[derive(Default)]
 pub struct Backpressure {
     /// Under `Overflow::Block`, the lanes whose level is above their capacity.
@@ -76,8 +81,9 @@ pub struct Backpressure {
     pub needs_empty_bucket: bool,
 }
 
-/// What the reader and the writer are doing. A thread's `is_asleep` flag is set under the same lock
-/// as the check that sends it to sleep, so a wake-up is never missed.
+/// What the reader and the writer are doing. A thread decides to sleep and sets its `is_asleep`
+/// flag without releasing the lock in between, so the other thread never misses the need to wake
+/// it.
 #[derive(Default)]
 pub struct ThreadState {
     /// Whether the reader is waiting, with no deadline, for the writer to make room.
@@ -107,7 +113,7 @@ pub struct Unsent {
 /// How full the bucket has been, for the stats. Neither value ever decreases.
 #[derive(Default)]
 pub struct Peaks {
-    /// The largest number of records of one key that have counted against its capacity at once.
+    /// The largest number of records that any one key has had waiting, up to its capacity.
     pub level: u64,
     /// Whether any record has found the bucket full.
     pub was_full: bool,
@@ -151,11 +157,12 @@ impl State {
         true
     }
 
-    /// Appends `segment` to `dropped`, and counts its records in the open gap of its key.
+    /// Appends `segment` to `dropped`, and adds its records to their key's count of consecutive
+    /// drops.
     #[inline(always)]
     pub fn drop_segment(&mut self, mut segment: Segment, dropped: &mut Vec<Segment>) {
         if let Some(gaps) = &mut self.gaps {
-            gaps.widen(&mut segment);
+            gaps.add_dropped(&mut segment);
         }
         dropped.push(segment);
     }
@@ -163,6 +170,6 @@ impl State {
     /// Returns whether a record in the channel could leave sooner than the parked records. Without
     /// keys that is impossible while any record is parked, because records leave in order.
     pub fn channel_may_go_first(&self) -> bool {
-        self.settings.has_keys() || self.lanes.schedule().len() == 0
+        self.settings.has_keys() || self.lanes.by_deadline().len() == 0
     }
 }

@@ -1,9 +1,9 @@
 //! Chooses the records of the writer's next turn.
 //!
 //! A record may leave when three things agree: the outlet accepts it, its key's rate allows it, and
-//! the overall limit allows it. Parked records are tried first, in the order of the schedule. Then
-//! new records come out of the channel, in the order of the input: each joins the turn if it may
-//! leave, and is parked otherwise.
+//! the overall limit allows it. Parked records are tried first, in the order of their lanes'
+//! deadlines. Then new records come out of the channel, in the order of the input: each joins the
+//! turn if it may leave, and is parked otherwise.
 
 use std::mem;
 use std::time::Duration;
@@ -18,18 +18,19 @@ use crate::pace::{Backlog, Costs, Demand, Obstacle, Time};
 /// How long a record may lie unread in the output pipe before the consumer counts as slow.
 pub const CONSUMER_GRACE: Duration = Duration::from_millis(10);
 
-/// The usual limit on the segments in one turn. This many stay in the CPU cache until they are
-/// written.
+/// The usual limit on the number of segments in one turn. A larger turn would not fit in the CPU
+/// cache, and would be slower to write.
 const MAX_SEGMENTS_PER_TURN: usize = 1500;
-/// With more reads than this in the channel, `MAX_SEGMENTS_PER_TURN` is lifted, so that the writer
-/// can catch up with a reader that never blocks.
+/// If the channel holds more messages than this, the writer is falling behind the reader.
+/// `MAX_SEGMENTS_PER_TURN` is then ignored, so that the writer can catch up.
 const BACKLOG_READS: usize = 32;
 
 /// How much the outlet takes in one turn.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Portion {
     OneRecord,
-    /// About this much. The turn may exceed the size by the rest of the read that reaches it.
+    /// Records up to roughly this size. The size is checked only between messages of the channel,
+    /// so a turn can exceed it by one message.
     About(Size),
 }
 
@@ -54,7 +55,8 @@ pub struct Turn {
 }
 
 impl Turn {
-    /// Returns a turn with no records, for output that the outlet makes itself, such as a last mark.
+    /// Returns a turn with no records. The outlet uses one to write outside a normal turn, for
+    /// example the marks at the end of the output.
     pub fn empty(at: Time) -> Self {
         Self { at, level: 0, segments: Vec::new() }
     }
@@ -73,11 +75,13 @@ struct TurnBuilder<'a> {
     overall: OverallAnswer,
 }
 
-/// The overall limit's answer for this turn. The limit is asked once, when the first record needs it.
+/// Whether the overall limit lets the current turn send records. The limit is asked at most once
+/// per turn, and its answer is cached here.
 #[allow(clippy::large_enum_variant, reason = "there is one at a time, on the stack")]
 enum OverallAnswer {
     NotAsked,
-    /// The turn may spend `budget`. Records have been waiting for the limit from the time `since`.
+    /// Records may leave now, up to `budget`. `since` is the time at which they began to wait for
+    /// the overall limit.
     Due {
         budget: Budget,
         since: Time,
@@ -100,12 +104,14 @@ enum Denial {
     TurnIsOver,
 }
 
-/// When a key's records began to wait, which tells the pacers how much lateness to make up for.
+/// When a key's records began to wait. A pacer may catch up on small delays after these times, but
+/// not on the idle time before them.
 #[derive(Clone, Copy)]
 struct Waiting {
     /// The time since which the key has had records in the bucket.
     since: Time,
-    /// The time at which the key's own rate let its first record leave.
+    /// The time from which the key's own rate allowed its first record, so that only the overall
+    /// limit could still delay the record.
     due_since: Time,
 }
 
@@ -123,8 +129,10 @@ impl TurnBuilder<'_> {
 impl State {
     /// Takes the records that may leave at `now`, or returns how long the writer must wait.
     ///
-    /// The levels are lowered and the limits are charged under one lock. The sum that gives the room
-    /// therefore does not change, and the same records fit whichever thread runs first.
+    /// Taking a record lowers the level and uses up the same amount of the rate, in one step under
+    /// the lock. The room for new records is `capacity + what the rate allows now - level`, so it
+    /// stays the same. Which records get dropped thus does not depend on whether the reader or the
+    /// writer runs first.
     pub fn take(
         &mut self,
         portion: Portion,
@@ -142,13 +150,14 @@ impl State {
             size: Size::ZERO,
             overall: OverallAnswer::NotAsked,
         };
-        let mut is_open = self.take_parked(&mut turn);
+        let mut takes_paced = self.take_parked(&mut turn);
         while self.channel_may_go_first()
             && !turn.is_full()
             && let Ok(message) = self.channel.try_recv()
         {
-            let has_parked = self.take_new(message, &mut is_open, &mut turn);
-            // Parking is slow, so end the turn here, in case a parked record has become due.
+            let has_parked = self.take_new(message, &mut takes_paced, &mut turn);
+            // Parking takes time, during which another key's record may have become ready to leave.
+            // End the turn, so that such a record is not kept waiting.
             if has_parked {
                 break;
             }
@@ -156,14 +165,16 @@ impl State {
         self.complete(turn)
     }
 
-    /// Charges the overall limit for `turn`, and returns the turn, or a wait if it has no records.
+    /// Charges the records of `turn` to the overall limit, and returns them for sending. If `turn`
+    /// has no records, returns how long the writer must wait.
     fn complete(&mut self, turn: TurnBuilder) -> Result<Next> {
         let TurnBuilder { segments, overall, now, .. } = turn;
         let has_new_records = self.channel_may_go_first() && !self.channel.is_empty();
-        let next_lane = self.lanes.schedule().next();
+        let next_lane = self.lanes.by_deadline().next();
         let is_idle = !has_new_records && next_lane.is_none_or(|(due, _)| due > now);
-        // If the input is a file, an empty bucket only means that the reader is late. That counts
-        // as lateness, which the pacer makes up for, and not as idle time.
+        // An empty bucket normally means that the producer is idle, and idle time is never caught
+        // up on. A file is never idle: the bucket is empty only because the reader thread is
+        // behind, so the pacer may catch up on that delay.
         let reader_is_late = self.settings.input_is_complete && !self.settings.has_keys();
         if is_idle && !reader_is_late {
             self.overall.wanted_since = None;
@@ -200,8 +211,9 @@ impl State {
         self.threads.writer_has_records = false;
         self.unsent.unwritten.extend(turn.segments);
         self.overall.limit.left_late(late);
-        // This turn's charges are found by their number and not by their time, because on a virtual
-        // clock any number of earlier turns can have the same time.
+        // Tell each lane that sent in this turn how late the write was. Those lanes are the last
+        // `charges_in_turn` entries. Comparing times would not find them, because on a virtual
+        // clock earlier turns can have the same time.
         let charges = &mut self.outlet.recent_charges;
         for &(_, id) in charges.iter().rev().take(mem::take(&mut self.outlet.charges_in_turn)) {
             if let Some((account, pacer)) = self.lanes.table.account_mut(id) {
@@ -213,25 +225,27 @@ impl State {
         }
     }
 
-    /// Adds parked records to `turn`, from each lane that is due, round-robin. Returns whether the
-    /// turn can take more paced records.
+    /// Adds parked records to `turn`, going round-robin through the lanes whose rates allow a
+    /// record now. Returns whether the turn can take more paced records.
     fn take_parked(&mut self, turn: &mut TurnBuilder) -> bool {
-        let (now, lane_count) = (turn.now, self.lanes.schedule().len() as u64);
+        let (now, lane_count) = (turn.now, self.lanes.by_deadline().len() as u64);
         while !turn.is_full() {
-            let Some((due, id)) = self.lanes.schedule().next().filter(|&(due, _)| due <= now)
+            let Some((due, id)) = self.lanes.by_deadline().next().filter(|&(due, _)| due <= now)
             else {
                 return true;
             };
             let size_before = turn.size;
             let denial = self.take_share(id, due, lane_count, turn);
-            // A lane that got nothing keeps its position, so that it comes first in the next turn.
+            // If the turn ran out of room before this lane could send anything, the lane stays
+            // first in line for the next turn.
             if denial == Some(Denial::TurnIsOver) && turn.size == size_before {
                 break;
             }
             self.lanes.unschedule(id);
             match denial {
                 Some(Denial::Declined) => self.outlet.declined.push(id),
-                // Scheduling the lane strictly after `now` keeps this loop from trying it again.
+                // Give the lane a deadline after `now`, or this loop would pick the same lane
+                // forever.
                 Some(Denial::KeyIsNotDue) => {
                     self.lanes.reschedule(id, now + Duration::from_nanos(1));
                 }
@@ -241,8 +255,9 @@ impl State {
         false
     }
 
-    /// Adds records from one lane's queue to `turn`, up to an equal share among `lane_count` lanes.
-    /// Returns why the lane's next record was denied, or `None` if no record was.
+    /// Adds records from one lane's queue to `turn`. For fairness, the lane gets about `1 /
+    /// lane_count` of the records that the overall limit allows. Returns the reason if a record was
+    /// not allowed to leave.
     #[inline]
     fn take_share(
         &mut self,
@@ -258,16 +273,19 @@ impl State {
                 OverallAnswer::Due { budget, .. } => (budget.certain_records() / lane_count).max(1),
                 _ => 1,
             };
-            // `clear_to_leave` borrows all of `self`, so the queue is moved out of its lane meanwhile.
+            // Move the queue out of its lane for a moment. `approve_and_charge` needs both `&mut
+            // self` and a reference into the queue, which the borrow checker would otherwise
+            // reject.
             let queue = self.lanes.table[id].queue.take().expect("a scheduled lane has a queue");
             let waiting = Waiting { since: queue.waiting_since, due_since };
-            let cleared = queue.front().and_then(|first| {
+            let approved = queue.front().and_then(|first| {
                 let is_exempt = first.role == Role::Exempt;
                 let max_records = if is_exempt { u64::MAX } else { share.saturating_sub(taken) };
-                (max_records > 0).then(|| self.clear_to_leave(first, max_records, waiting, turn))
+                (max_records > 0)
+                    .then(|| self.approve_and_charge(first, max_records, waiting, turn))
             });
             self.lanes.table[id].queue = Some(queue);
-            match cleared? {
+            match approved? {
                 Ok(size) => {
                     taken += size.records;
                     turn.size += size;
@@ -279,33 +297,34 @@ impl State {
         None
     }
 
-    /// Adds the records of `message` that may leave to `turn`, and parks the others. Returns whether
-    /// any record was parked. `is_open` says whether the turn can take more paced records.
+    /// Adds the records of `message` to `turn` if they may leave now, and parks them otherwise.
+    /// Returns whether any record was parked. `takes_paced` says whether the turn can take more
+    /// paced records, and is cleared when the turn runs out of room.
     fn take_new(
         &mut self,
         mut message: Message,
-        is_open: &mut bool,
+        takes_paced: &mut bool,
         turn: &mut TurnBuilder,
     ) -> bool {
         let mut has_parked = false;
-        // The segments that leave stay in `message`, which then becomes the turn's list. Moving them
-        // to another list one by one would double the cost of this function.
+        // Filter `message` in place, so that it keeps only the segments to send and can become the
+        // turn's list. Moving each segment to a new list would double the cost of this function.
         message.retain_mut(|segment| {
             let mut leaving = Size::ZERO;
             let is_first_of_key = self.lanes.table[segment.lane].queue.is_none();
-            if is_first_of_key && (*is_open || segment.role == Role::Exempt) {
+            if is_first_of_key && (*takes_paced || segment.role == Role::Exempt) {
                 let waiting = Waiting { since: segment.arrived, due_since: segment.arrived };
-                match self.clear_to_leave(segment, u64::MAX, waiting, turn) {
+                match self.approve_and_charge(segment, u64::MAX, waiting, turn) {
                     Ok(size) => leaving = size,
-                    // Close the turn, or a later, shorter record could use the rest of the overall
-                    // limit and overtake this one.
-                    Err(Denial::TurnIsOver) => *is_open = false,
+                    // This record does not fit in the turn. Take no more paced records, or a
+                    // shorter record behind it could fit and overtake it.
+                    Err(Denial::TurnIsOver) => *takes_paced = false,
                     Err(Denial::Declined | Denial::KeyIsNotDue) => {}
                 }
             }
             let staying = (leaving != segment.size()).then(|| segment.split_rest(leaving));
             if !leaving.is_zero() {
-                self.lanes.count_out(segment);
+                self.lanes.subtract_from_totals(segment);
                 turn.size += leaving;
             }
             if let Some(staying) = staying {
@@ -322,10 +341,10 @@ impl State {
         has_parked
     }
 
-    /// Returns the size of the leading records of `segment` that may join `turn`, up to
-    /// `max_records`, and charges those records to their key and to the turn's budget.
+    /// Decides how many of the first records of `segment` may join `turn`, up to `max_records`, and
+    /// returns their size. Charges those records to their key's rate and to the turn's budget.
     #[inline(always)]
-    fn clear_to_leave(
+    fn approve_and_charge(
         &mut self,
         segment: &Segment,
         mut max_records: u64,
@@ -376,7 +395,8 @@ impl State {
     }
 
     /// Asks the overall limit whether the first record of `segment` may leave at `now`, and how
-    /// much may leave with it. The record's key has allowed it from the time `due_since`.
+    /// much may leave with it. `due_since` is the time from which the key's own rate has allowed
+    /// the record.
     #[inline(never)]
     fn ask_overall(
         &mut self,
@@ -385,8 +405,8 @@ impl State {
         portion: Portion,
         now: Time,
     ) -> OverallAnswer {
-        // The schedule of a run starts at its first write. A delay before that write is not
-        // lateness, and must not be made up for.
+        // Pacing starts at the first write. If the first record's wait during start-up counted as a
+        // delay, the pacer would catch up by sending the second record early.
         let is_first_turn = self.overall.last_charged.is_none() && !self.settings.has_keys();
         let since =
             *self.overall.wanted_since.get_or_insert(if is_first_turn { now } else { due_since });
@@ -429,8 +449,8 @@ impl State {
         }
     }
 
-    /// Returns the later of `since` and the time when the outlet became ready, so that a pacer does
-    /// not make up for time during which the outlet could take nothing.
+    /// Returns the later of `since` and the time when the outlet became ready. Pacers catch up on
+    /// delays after the returned time, and catching up on a stalled outlet would cause a burst.
     #[inline]
     fn since_outlet_ready(&self, since: Time) -> Time {
         self.outlet.ready_since.map_or(since, |ready_since| since.max(ready_since))
