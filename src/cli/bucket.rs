@@ -106,7 +106,9 @@ pub fn overflow(args: &BucketArgs) -> Result<Overflow> {
     })
 }
 
-/// Returns which programs reading stdout make leaky hold a record until the previous one is read.
+/// Returns the kinds of consumer for which leaky holds back each record until the previous record
+/// has been read. `--hold` selects all consumers, `--write-ahead` selects none, and the default is
+/// job runners such as xargs.
 pub fn hold_for(args: &BucketArgs) -> HoldFor {
     match (args.hold, args.write_ahead) {
         (true, _) => HoldFor::Any,

@@ -8,7 +8,7 @@ use clap::CommandFactory;
 
 use super::args::Cli;
 
-/// The definitions that precede the options in `--help` and the man page, laid out like [`NOTES`].
+/// The glossary that precedes the options in `--help` and the man page.
 pub const TERMS: &str = "Terms:
   record   One line of input, unless an option under Records says otherwise
   bucket   The queue in which records wait; --name shares its limits among runs

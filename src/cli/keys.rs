@@ -53,7 +53,8 @@ pub struct KeyArgs {
 }
 
 impl KeyArgs {
-    /// Returns the unit that `--total` or a `--key-rate` counts, unless they are all unlimited.
+    /// Returns whether the rates of `--total` and `--key-rate` count records or bytes. Returns
+    /// `None` if no such rate is given, or if all of them are `unlimited`.
     pub fn unit(&self) -> Option<Unit> {
         let mut rates = self.total.into_iter().chain(self.key_rate.iter().map(|it| it.rate));
         rates.find(|rate| !rate.is_unlimited()).map(Rate::unit)

@@ -50,8 +50,8 @@ pub fn quotas(args: &LimitArgs, columns: &Columns) -> Result<(Vec<QuotaRule>, Co
 }
 
 /// Returns the `given` quotas without duplicates. `are_shared` is true under `--name`. A named
-/// bucket identifies a quota by its amount and window alone, so two shared quotas that differ only
-/// in what they count are an error.
+/// bucket identifies a quota by its amount and window alone. It could not tell `100/min` from
+/// `100/min:.tokens`, so such a pair of shared quotas is an error.
 pub fn distinct(given: &[QuotaRule], are_shared: bool) -> Result<Vec<QuotaRule>> {
     if given.len() > MOST_QUOTAS {
         return Err(usage(format!("--quota can be given {MOST_QUOTAS} times at most")));

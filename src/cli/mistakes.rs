@@ -12,9 +12,9 @@ use crate::output::Stamp;
 use crate::quote::{quoted_name, shell_word};
 use crate::report::StatsFormat;
 
-/// Options that may be given only once. For any other option the last value wins, so that a shell
-/// alias can hold defaults. A user who repeats one of these expects both values to apply, and
-/// ignoring the first would be a silent error.
+/// Options that are an error to repeat. A user who gives one of these twice expects both values to
+/// apply, so leaky must not silently ignore the first. Other single-valued options may be repeated
+/// and the last value wins, so that a shell alias can hold defaults.
 const SINGLE_OPTIONS: [&str; 8] = [
     "--name",
     "--dropped",
@@ -31,7 +31,8 @@ pub fn own_words(words: &[OsString]) -> impl Iterator<Item = &str> {
     words.iter().skip(1).filter_map(|word| word.to_str()).take_while(|&word| word != "--")
 }
 
-/// Returns a message for a mistake in a command line that clap has accepted, if there is one.
+/// Looks for mistakes that clap does not catch, such as a repeated `--name` or a command without
+/// `--` before it. Returns a message for the first mistake found.
 pub fn find_in_accepted(args: &Throttle, words: &[OsString]) -> Option<String> {
     for option in SINGLE_OPTIONS {
         if own_words(words).filter(|word| word.split('=').next() == Some(option)).count() > 1 {
@@ -53,8 +54,9 @@ pub fn find_in_accepted(args: &Throttle, words: &[OsString]) -> Option<String> {
     }
 }
 
-/// Returns the option that the nonexistent file `word` was probably meant as a value for. An
-/// optional value needs an `=`, so in `--stats json` clap takes `json` for a FILE.
+/// Guesses which option `word` was meant for, when clap has taken `word` for a FILE that does not
+/// exist. For example, `--stats json` lacks the `=` that an optional value needs, so clap takes
+/// `json` for a FILE, and this function returns `--stats`.
 fn option_with_value(args: &Throttle, word: &str) -> Option<&'static str> {
     if !args.reports.timestamp.is_empty() && Stamp::parse_list(word).is_ok() {
         Some("--timestamp")

@@ -130,8 +130,8 @@ fn cost(text: &str) -> Result<Cost, &'static str> {
     text.to_owned().try_into()
 }
 
-/// Returns each distinct quota, paired with the amount that this turn uses of it. `cost` is the
-/// value of `--cost`.
+/// Returns each distinct quota, paired with the amount to charge to that quota for one `leaky
+/// wait`. `cost` is the value of `--cost`.
 fn costs(quotas: &[QuotaRule], cost: Option<Cost>) -> Result<Vec<(QuotaRule, Cost)>> {
     if cost.is_some() && quotas.iter().all(|rule| rule.unit().is_some()) {
         return Err(usage("--cost needs a quota with a field, as in `--quota 9000/min:.tokens`"));

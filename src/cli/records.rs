@@ -96,7 +96,7 @@ fn byte(text: &[u8]) -> Result<u8, &'static str> {
 fn separator(args: &RecordArgs) -> Result<Option<&[u8]>> {
     match args.field_separator.as_deref().map(OsStr::as_bytes) {
         Some(b"") => {
-            // The likely cause is `-F=`, in which clap reads the `=` as separating the option from
+            // The user probably typed `-F=` to split at equals signs. clap reads that as `-F` with
             // an empty value.
             Err(usage("--field-separator is empty; an equals sign is written `-F =`"))
         }
@@ -140,8 +140,9 @@ pub fn csv(
     Ok(Some(CsvOptions { separator, header: args.header, fields, longest_cell, starts_jobs }))
 }
 
-/// Returns how the input is split into records. Under a rate in bytes it is an unsplit stream,
-/// unless `needs_records` says that another option requires records.
+/// Returns how the input is split into records. `needs_records` is true if the rate counts records,
+/// or if an option such as `--drop` works on records. If it is false and no option selects a
+/// framing, the input is an unsplit stream of bytes.
 pub fn framing(args: &RecordArgs, max_memory: u64, needs_records: bool) -> Result<Framing> {
     Ok(match (args.chunk, args.delimiter) {
         (Some(size), _) => {

@@ -6,8 +6,8 @@ use super::units::{self, Amount};
 use crate::output::Stamp;
 use crate::report::StatsFormat;
 
-/// The comma-separated kinds in one value of `-t`. With `Vec<Vec<Stamp>>` written out, clap would
-/// expect each `-t` to take several values; the alias hides the inner `Vec` from it.
+/// The stamps that one `-t` option lists, as in `-t=wait,level`. This alias hides the inner `Vec`
+/// from clap's derive macro, which would read `Vec<Vec<Stamp>>` as several arguments for each `-t`.
 type Stamps = Vec<Stamp>;
 
 #[derive(Args)]

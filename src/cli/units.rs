@@ -8,13 +8,14 @@ use crate::bucket::Capacity;
 use crate::input::{Measure, QuotaRule};
 use crate::pace::{Cost, MAX_AMOUNT, Quota, Rate, RateError, Unit};
 
-/// The longest duration. Longer ones are cut to this, so that adding a duration to a time cannot
-/// overflow.
+/// The maximum duration on the command line. A longer duration is reduced to this value, so that
+/// adding a duration to a time cannot overflow.
 const CENTURY: Duration = Duration::from_secs(100 * 31_557_600);
 /// The longest window of a quota: a leap year.
 const LONGEST_WINDOW: Duration = Duration::from_secs(366 * 86_400);
-/// The shortest duration, in nanoseconds, that may be rounded to a whole nanosecond. At this
-/// length, rounding changes the duration by less than a millionth.
+/// A duration that is not a whole number of nanoseconds is rounded up if it is at least this many
+/// nanoseconds long, and is otherwise an error. Rounding therefore never changes a duration by more
+/// than a millionth.
 const ROUNDABLE_NS: u128 = 1_000_000;
 
 /// A count of records or a size in bytes.
@@ -81,8 +82,9 @@ pub fn quota(text: &str) -> Result<QuotaRule, String> {
     }
 }
 
-/// Parses the amount of a quota that sums a field. The amount may be a fraction. It has no unit, so
-/// `k` and `M` are unambiguous here: a thousand and a million.
+/// Parses the amount of a quota that sums a field, such as the `200k` in `200k/min:.tokens`. The
+/// amount may be a fraction. It is a plain number and not a size, so `k` means a thousand and `M` a
+/// million.
 fn field_amount(text: &str) -> Result<Cost, String> {
     match Cost::parse(&text.replace(['k', 'K'], "e3").replace('M', "e6")) {
         Some(Cost::ZERO) => Err("a quota of zero would let nothing through".into()),
@@ -123,8 +125,8 @@ pub fn positive_amount(text: &str) -> Result<Amount, String> {
 fn amount(text: &str) -> Result<Amount, String> {
     let (number, suffix) = split_number(text)?;
     let (Fraction { numerator, denominator }, unit) = scaled(number, suffix)?;
-    // A fraction is rounded down only if a prefix has scaled it: `0.1KiB` becomes 102 bytes, but
-    // `1.5` records and `1.5B` are errors.
+    // A fractional amount is accepted, and rounded down, only with a prefix such as `k` or `Ki`:
+    // `0.1KiB` becomes 102 bytes, but `1.5` records and `1.5B` are errors.
     let has_prefix = numerator > number.numerator;
     if numerator % denominator != 0 && (!has_prefix || numerator < denominator) {
         Err("it is not a whole number".into())
@@ -156,8 +158,8 @@ fn scaled(number: Fraction, suffix: &str) -> Result<(Fraction, Unit), String> {
                 "{prefix} has several readings; write a count in digits, or a size in {letter}B or {letter}iB"
             ));
         }
-        // In `Mb`, the mixed case suggests the convention that `b` means bits. In `mb`, the user is
-        // ignoring case, and means bytes.
+        // `Mb` is rejected as ambiguous, because a lowercase `b` after a capital often means bits.
+        // An all-lowercase `mb` is accepted as bytes, because that user is evidently ignoring case.
         "b" if unit == "b" && prefix.starts_with(char::is_uppercase) => {
             return Err(format!("{suffix} could be bits or bytes; write {prefix}bit or {prefix}B"));
         }
@@ -198,8 +200,8 @@ fn period_ns(text: &str) -> Result<u128, String> {
 }
 
 /// Parses a duration with one or more terms, such as `1h30m`, into nanoseconds. The `humantime`
-/// crate only supplies the units, because it rejects a fraction of an hour that is not a whole
-/// number of seconds, and panics on some large sums.
+/// crate is used only to look up each unit. Its own parser rejects values such as `0.333h`, and
+/// panics on some large sums.
 fn nanoseconds(mut text: &str) -> Result<u128, String> {
     let mut sum = 0u128;
     loop {
@@ -249,7 +251,8 @@ fn split_number(text: &str) -> Result<(Fraction, &str), String> {
         Ok(number) => number,
         Err(_) => return Err(format!("'{text}' is not a number")),
     };
-    // These bounds ensure that multiplying the number by any unit fits in a `u128`.
+    // Limit the number's range, so that multiplying it by any unit, such as `TiB`, cannot overflow
+    // a `u128`.
     if number != 0.0 && !(1e-18..=1e20).contains(&number) {
         return Err("the number is out of range".into());
     }

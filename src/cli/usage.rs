@@ -11,8 +11,9 @@ pub fn usage(message: impl Display) -> anyhow::Error {
     Exit::Usage.because(message)
 }
 
-/// Returns `message` with its control characters escaped, and with any password from the command
-/// line `words` masked. Usage errors quote the arguments, which may contain either.
+/// Makes an error `message` safe to print: escapes its control characters, and masks any password
+/// that occurs in the command-line arguments `words`. Usage errors need this because they quote the
+/// user's arguments.
 pub fn safe_to_show(mut message: String, words: &[OsString]) -> String {
     for word in words {
         message = without_password(message, word);

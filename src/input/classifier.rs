@@ -25,14 +25,15 @@ pub struct Classifier {
     /// The `--pass` pattern. Records that match it are exempt from the rate and are never dropped.
     pub pass: Option<Matcher>,
     pub costs: CostReader,
-    /// Whether merging is disabled. Jobs and replays track each record separately, so they need a
-    /// segment for each record.
+    /// Whether every record gets a segment of its own, instead of sharing one with similar
+    /// neighbours. Jobs and `--replay` need this, because they track each record separately.
     pub one_record_per_segment: bool,
-    /// Whether each CSV row must carry the layout of its file, for use after it leaves the reader.
+    /// Whether to store the file's separator and header with each CSV row, so that later stages can
+    /// split the row into cells.
     pub keeps_layout: bool,
     pub console: Console,
-    /// The number of records so far, while none of them has had a key. `None` once a record has had
-    /// a key or the warning has been printed.
+    /// Counts the records at the start of the input that lack a key, for the warning about a
+    /// mistyped key option. Becomes `None` once a record has a key or the warning is printed.
     pub keyless_count: Option<usize>,
     /// The average length in bytes of the segments from the previous read, used to preallocate the
     /// list of segments for the next read.
@@ -46,14 +47,15 @@ struct Group {
     key: Key,
     role: Role,
     details: Option<Box<Details>>,
-    /// Whether the group may be merged with a neighbour. This is false for a record that has
-    /// details of its own, and for one whose end the framing cannot find again, such as a CSV row
-    /// with a quoted newline.
+    /// Whether these records may share a segment with their neighbours. A record cannot share if it
+    /// has `details` of its own. Nor can a CSV row with a quoted newline, because a shared segment
+    /// is later split into records at each newline.
     can_merge: bool,
 }
 
 impl Classifier {
-    /// Turns the records of `cut`, whose content is `bytes`, into segments that arrive at `now`.
+    /// Classifies the complete records in `bytes`, and returns them as segments whose arrival time
+    /// is `now`. `cut` describes where the records end.
     pub fn segments(&mut self, bytes: Bytes, cut: &Cut, now: Time) -> Vec<Segment> {
         if let Some(layout) = &cut.layout {
             self.costs.use_layout(layout);
@@ -79,8 +81,8 @@ impl Classifier {
         self.group(&bytes, rows, cut, now)
     }
 
-    /// Classifies each of `rows`, which are consecutive in `bytes`, and merges neighbours that have
-    /// the same key and role.
+    /// Finds the key and role of each record in `bytes`, and merges neighbours that agree in both
+    /// into one segment. `rows` gives the length of each record.
     fn group(
         &mut self,
         bytes: &Bytes,
@@ -142,8 +144,9 @@ impl Classifier {
         segments
     }
 
-    /// Classifies the record at `range` in `bytes`, and returns a group with just that record.
-    /// `candidate` is the first offset at which `--pass` could match.
+    /// Finds the key, role and quota costs of the record at `range` in `bytes`, and returns a group
+    /// with just that record. The `--pass` pattern cannot match before the offset `candidate`, so a
+    /// record that ends earlier is not tested against the pattern.
     #[inline(always)]
     fn classify(
         &mut self,

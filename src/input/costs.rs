@@ -44,12 +44,12 @@ impl QuotaRule {
     }
 }
 
-/// Reads from each record what the record costs each quota.
+/// Computes the costs of records: how much of each `--quota` a record uses.
 pub struct CostReader {
     /// Every quota of the run. A quota that adds up a field is paired with a reader for that field.
     quotas: Vec<(QuotaRule, Option<FieldReader>)>,
-    /// The smallest amount of any byte quota, or `u64::MAX` if there is none. A record with more
-    /// bytes than this can never be sent.
+    /// The length in bytes of the longest record that can ever be sent. It equals the smallest byte
+    /// quota, such as 1000 for `--quota 1kB/min`, or `u64::MAX` if no quota counts bytes.
     pub longest: u64,
     /// Whether any quota adds up a field, so that each record has to be parsed.
     pub reads_fields: bool,
@@ -59,7 +59,7 @@ pub struct CostReader {
 
 impl CostReader {
     /// Creates a reader for the quotas in `rules`. Fails with a message for the user if a quota's
-    /// field cannot exist in records that are split as `columns` says.
+    /// field does not suit the input format, such as a JSON path with `--csv`.
     pub fn new(rules: &[QuotaRule], columns: &Columns) -> Result<Self, String> {
         let mut quotas = Vec::new();
         for rule in rules {
@@ -85,8 +85,8 @@ impl CostReader {
     /// Returns the cost of the record `text` for each quota, in order. The cost is zero for a quota
     /// that does not add up a field.
     ///
-    /// Fails if a cost is missing, is not a number, or exceeds its whole quota. The error is a
-    /// clause for a message, such as "it has no field '3'".
+    /// Fails if the record's cost field is missing, is not a number, or is larger than the quota's
+    /// whole amount. The error is a clause for a message, such as "it has no field '3'".
     pub fn costs(&mut self, text: &[u8]) -> Result<Box<[Cost]>, String> {
         // A blank line, or a CSV row of empty cells, costs nothing.
         let is_blank = match &self.layout {
@@ -101,7 +101,8 @@ impl CostReader {
         costs.collect()
     }
 
-    /// Fails if a record of `length` bytes is larger than the whole of some byte quota.
+    /// Fails if a record of `length` bytes could never be sent, as with a 2 kB record under
+    /// `--quota 1kB/min`.
     #[inline]
     pub fn check_length(&self, length: usize) -> Result<(), String> {
         if length as u64 > self.longest {
@@ -135,7 +136,7 @@ fn field_cost(
     Err(format!("its field {} {problem}", quoted(reader.field().to_string().as_bytes())))
 }
 
-/// Returns whether `number` has one to three digits, a point, and exactly three more digits.
+/// Returns whether the point in `number` could be a thousands separator, as in `1.200`.
 fn may_have_thousands_point(number: &[u8]) -> bool {
     let Some(point) = number.iter().position(|&byte| byte == b'.') else { return false };
     let decimals = &number[point + 1..];

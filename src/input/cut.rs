@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::csv::{Layout, Row};
 
-/// A *cut*: the run of complete records at the start of the read buffer that is ready to be removed
-/// from the buffer.
+/// Describes the complete records at the start of the read buffer, which the parser can now cut off
+/// and turn into segments.
 #[derive(Default)]
 pub struct Cut {
     /// The total length of the records in bytes, or zero if no record is complete yet.
@@ -13,18 +13,19 @@ pub struct Cut {
     /// The length in bytes of the first record, or of the part read so far if it is incomplete. The
     /// parser checks this against `--max-memory`.
     pub first_length: usize,
-    /// The length and kind of each CSV row or multi-line record. `None` for plain records, whose
-    /// boundaries can be found again from the framing.
+    /// The length and kind of each record, for CSV rows and multi-line records. `None` for other
+    /// records, whose ends are easy to find again from the delimiter or the chunk size.
     pub rows: Option<Vec<Row>>,
     /// The layout of the CSV file that the rows come from, or `None` if the input is not CSV.
     pub layout: Option<Arc<Layout>>,
-    /// Whether the buffer may hold more complete records after this cut. If so, the parser splits
-    /// again before it reads.
+    /// Whether the read buffer may hold further complete records after these. If so, the parser
+    /// must take those records before it reads more input.
     pub has_more: bool,
 }
 
 impl Cut {
-    /// Creates a cut of `rows`, which are the first records in the buffer `bytes`.
+    /// Creates a `Cut` that covers `rows`, the complete records at the start of the read buffer
+    /// `bytes`.
     pub fn of_rows(rows: Vec<Row>, bytes: &[u8]) -> Self {
         Self {
             length: rows.iter().map(|row| row.length).sum(),

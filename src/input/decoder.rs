@@ -9,7 +9,8 @@ use encoding_rs::{DecoderResult, Encoding, UTF_8};
 use super::format_check::LONGEST_FIRST_LINE;
 use crate::sys;
 
-/// Converts one file, a read at a time.
+/// Reads one file and converts its text as it arrives: UTF-16 becomes UTF-8, and CR line endings
+/// become newlines.
 pub struct Decoder {
     charset: Charset,
     line_ending: LineEnding,
@@ -49,7 +50,7 @@ impl Decoder {
 
     /// Returns whether the file needs no conversion and nothing is buffered here, so that the
     /// caller can drop the decoder and read the file directly.
-    pub fn is_idle(&self) -> bool {
+    pub fn can_be_bypassed(&self) -> bool {
         matches!(self.charset, Charset::Other)
             && self.line_ending == LineEnding::Unchanged
             && self.text.is_empty()
@@ -76,11 +77,11 @@ impl Decoder {
             self.decode()?;
             self.detect_line_ending(fresh);
         }
-        Ok(self.hand_out(buffer, room))
+        Ok(self.move_text_to(buffer, room))
     }
 
     /// Moves up to `most` decoded bytes to the end of `buffer`, and returns the number moved.
-    pub fn hand_out(&mut self, buffer: &mut Vec<u8>, most: usize) -> usize {
+    pub fn move_text_to(&mut self, buffer: &mut Vec<u8>, most: usize) -> usize {
         let count = most.min(self.text.len());
         let is_cr_ended = self.line_ending == LineEnding::CarriageReturn;
         let converted = |byte| if is_cr_ended && byte == b'\r' { b'\n' } else { byte };
@@ -118,8 +119,8 @@ impl Decoder {
         Ok(())
     }
 
-    /// Decides whether the lines end in CR alone, once enough text has been decoded to tell.
-    /// `fresh` is the offset in `self.text` of the bytes that earlier calls have not examined.
+    /// Sets `self.line_ending` once enough text has been decoded to tell whether lines end in a
+    /// lone CR. Earlier calls have already searched `self.text[..fresh]` for a newline.
     fn detect_line_ending(&mut self, fresh: usize) {
         if self.line_ending != LineEnding::Unknown {
             return;

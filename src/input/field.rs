@@ -7,7 +7,8 @@ use std::str::FromStr;
 
 use super::json::JsonPath;
 
-/// A field as the user names it on the command line.
+/// A reference to one part of a record, as written in `--key-field 3` or in a marker such as
+/// `{city}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Field {
     /// A column number such as `3`, counted from 1.

@@ -32,7 +32,7 @@ enum Method {
         index: usize,
         separator: Box<Finder<'static>>,
     },
-    /// The field is a CSV cell. The column is `None` until the layout of the file is known.
+    /// The field is a CSV cell. Holds `None` until the file's separator and header are known.
     Csv(Option<CsvColumn>),
     Json {
         path: JsonPath,
@@ -49,16 +49,17 @@ struct CsvColumn {
     cells: Cells,
 }
 
-/// The reason why a field was not found. Unlike [`NoValue`], this is cheap to create, which matters
-/// for keys, where a missing field is normal and needs no message.
+/// The reason why a field was not found in a record. Unlike [`NoValue`], this holds no formatted
+/// message, so it is cheap to create for the many records that may lack a key.
 enum LookupError {
     Absent,
     NotJson(serde_json::Error),
 }
 
 impl FieldReader {
-    /// Creates a reader for `field` in records that are split as `columns` says. Fails with a
-    /// message for the user if the two are incompatible, such as a JSON path with `--csv`.
+    /// Creates a reader for `field`. `columns` says how records are split into columns. Fails with
+    /// a message for the user if the field does not suit that format, such as a JSON path with
+    /// `--csv`.
     pub fn new(field: Field, columns: &Columns) -> Result<Self, String> {
         let method = match (&field, columns) {
             (Field::Path(path), Columns::Csv) => {
@@ -178,7 +179,8 @@ fn nth_column<'a>(index: usize, separator: &Finder, mut text: &'a [u8]) -> Optio
 }
 
 impl LookupError {
-    /// Words this error for the user. `name` is the quoted field, and `text` is the record.
+    /// Turns this error into a clause for a message, such as "it has no field '3'". `name` is the
+    /// field's name in quotes, and `text` is the record.
     fn explain(self, name: &str, field: &Field, text: &[u8]) -> String {
         let is_path = matches!(field, Field::Path(_));
         let hint = match text.trim_ascii() {
@@ -192,7 +194,8 @@ impl LookupError {
                 format!("it has no field {name}, as it is not UTF-8")
             }
             Self::NotJson(error) => {
-                // serde_json counts lines within this one record, so its "line 1" would mislead.
+                // serde_json sees only this record, so its errors say "line 1". Remove that,
+                // because the user would take it for the first line of the file.
                 let cause = error.to_string().replace(" at line 1 column ", " at column ");
                 format!("it has no field {name}, as it is not JSON ({cause}){hint}")
             }

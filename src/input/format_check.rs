@@ -6,8 +6,9 @@ use memchr::memchr;
 use super::Framing;
 use crate::exit::Exit;
 
-/// The number of bytes at the start of a file that are searched for a newline. If they contain
-/// none, any CR or NUL bytes in them are assumed to be the real record endings.
+/// The number of bytes at the start of a file that are searched for a newline. If there is no
+/// newline that early but there are CR or NUL bytes, the file's records are assumed to end in CR or
+/// NUL.
 pub const LONGEST_FIRST_LINE: usize = 64 << 10;
 
 /// How the run uses its input. This decides whether the input is decoded, and which checks apply.
@@ -15,14 +16,15 @@ pub const LONGEST_FIRST_LINE: usize = 64 << 10;
 pub enum Content {
     /// The input is copied to stdout byte for byte.
     Stream,
-    /// The input is copied byte for byte, and is treated as lines only because the run drops
-    /// records under a byte rate. The user did not ask for lines, so the input may be binary.
+    /// The input is copied byte for byte, under a rate in bytes with dropping, as in `leaky 1MB/s
+    /// -d`. Dropping needs records, so leaky assumes lines. The user did not ask for lines, so the
+    /// input has to be checked for binary data.
     PresumedLines,
     /// The input is CSV that is copied to stdout. UTF-16 is converted to UTF-8 so that the header
     /// can be found; any other encoding is left unchanged.
     Csv,
-    /// The input is a log for `--replay`. It is decoded like a job list, so that its lines and
-    /// their timestamps can be found.
+    /// The input is a log for `--replay`. UTF-16 and CR line endings are converted, so that the
+    /// log's lines and timestamps can be found.
     Log,
     /// Each record of the input starts a job.
     JobList,
@@ -42,7 +44,8 @@ impl FormatCheck {
         Self { seen: framing.is_lines().then(Vec::new), content }
     }
 
-    /// Checks the bytes of the next read. An empty `read` means that the file has ended.
+    /// Inspects `read`, the next bytes of the file, and fails if they show that the file is not
+    /// lines of text. An empty `read` means that the file has ended.
     pub fn check(&mut self, read: &[u8]) -> Result<()> {
         let Some(mut seen) = self.seen.take() else { return Ok(()) };
         // `tar -I 'leaky 2MB/s' -x` appends `-d`, meaning "decompress". leaky would take that as

@@ -12,8 +12,8 @@ pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The block size, in bytes, in which `find_up_to` counts delimiters. Counting the delimiters in a
 /// block is many times faster than locating each of them.
 const COUNTING_BLOCK: usize = 1024;
-/// When `find_up_to` needs at most this many delimiters, it locates each one instead of counting
-/// blocks.
+/// When `find_up_to` needs at most this many delimiters, it searches for them one by one. For so
+/// few, that is faster than counting all the delimiters in a block of bytes.
 const MAX_DIRECT_SEARCH: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,8 @@ impl Framing {
     }
 
     /// Returns the offset just past the end of the first record in `bytes`, or `None` if that
-    /// record is incomplete. `before` is the number of bytes of the record that precede `bytes`.
+    /// record is incomplete. If `bytes` starts in the middle of a record, `before` is the length of
+    /// the record's earlier part; otherwise it is 0.
     pub fn end_of_record(self, bytes: &[u8], before: usize) -> Option<usize> {
         match self.boundary() {
             Boundary::After(delimiter) => memchr(delimiter, bytes).map(|at| at + 1),
@@ -100,7 +101,7 @@ impl Framing {
     }
 
     /// Returns the total length of the complete records at the start of `bytes`.
-    pub fn finished(self, bytes: &[u8]) -> usize {
+    pub fn complete_records_length(self, bytes: &[u8]) -> usize {
         match self.boundary() {
             Boundary::After(delimiter) => memrchr(delimiter, bytes).map_or(0, |at| at + 1),
             Boundary::Every(length) => bytes.len() - bytes.len() % length,
@@ -114,8 +115,8 @@ impl Framing {
         })
     }
 
-    /// Returns the size of the longest run of complete records at the start of `bytes` that fits
-    /// within `limit`.
+    /// Takes as many complete records from the start of `bytes` as fit within `limit`, and returns
+    /// their total size.
     pub fn prefix(self, bytes: &[u8], limit: Size) -> Size {
         let bytes = &bytes[..limit.bytes.min(bytes.len() as u64) as usize];
         let (records, end) = match self.boundary() {
@@ -134,8 +135,9 @@ impl Framing {
         self.delimiter().is_some_and(|delimiter| delimiter != 0)
     }
 
-    /// Returns the part of `record` that is used as a key or an argument. The delimiter is removed,
-    /// and for text records so are surrounding line breaks and a leading byte-order mark.
+    /// Returns `record` without its delimiter, for use as a key or a command's argument. Unless
+    /// records are NUL-separated or chunks, surrounding line breaks and a leading byte-order mark
+    /// are removed too.
     #[inline(always)]
     pub fn text(self, record: &[u8]) -> &[u8] {
         let mut text = match self.delimiter() {

@@ -74,7 +74,9 @@ impl JsonPath {
         self.find_strictly(record).or_else(|error| {
             let standard = replace_non_finite(record).ok_or(error)?;
             let found = self.find_strictly(&standard)?;
-            // Return the same range of the original record, which still says `NaN`.
+            // `value` points into the copy in which `NaN` and `Infinity` were replaced by digits.
+            // Return the same byte range of the original record, so that the user gets the original
+            // text.
             Ok(found.and_then(|value| {
                 let start = value.as_ptr().addr() - standard.as_ptr().addr();
                 str::from_utf8(&record[start..][..value.len()]).ok()
@@ -94,8 +96,8 @@ impl JsonPath {
 /// Returns a copy of `record` in which each `NaN` and `Infinity` is overwritten with digits, or
 /// `None` if `record` contains neither word.
 ///
-/// Python writes these words as numbers, but they are not valid JSON. The copy has the same length,
-/// so a value found in the copy is at the same offset in `record`.
+/// Python writes `NaN` and `Infinity` as numbers, but serde_json rejects them as invalid JSON. The
+/// returned copy has the same length as `record`, so each value is at the same offset in both.
 fn replace_non_finite(record: &[u8]) -> Option<Vec<u8>> {
     // The pattern also matches whole JSON strings, so that a `NaN` inside a string is skipped.
     static STRING_OR_WORD: LazyLock<Regex> =
@@ -153,7 +155,8 @@ impl Visitor<'_> for Unescape<'_> {
     }
 }
 
-/// Parses one JSON value, and returns the part of it that the path steps select, if any.
+/// Parses one JSON value, follows the path into the value, and returns the JSON text found there,
+/// if any.
 struct FindPath<'p>(&'p [PathStep]);
 
 impl<'de> DeserializeSeed<'de> for FindPath<'_> {
@@ -167,8 +170,9 @@ impl<'de> DeserializeSeed<'de> for FindPath<'_> {
     }
 }
 
-/// A visitor that applies `step` to an object or an array, and then `rest` to the selected child.
-/// For a string, number, boolean or null, it returns `None`.
+/// A serde visitor that follows a JSON path one level down. It selects the child that `step` names
+/// in an object or array, and follows the `rest` of the path from that child. Other JSON values
+/// have no children, and yield `None`.
 struct FindChild<'p> {
     step: &'p PathStep,
     rest: &'p [PathStep],

@@ -12,14 +12,15 @@ pub enum KeyRule {
     Field(FieldReader),
     /// The key is the text that `--key-regex` matches.
     Pattern(Box<KeyPattern>),
-    /// Used with `--record-start`: the key is taken from the first line of the record or, if that
-    /// line has none, from the whole record. `first` and `all` are two copies of one rule, because
-    /// a returned key borrows its rule's buffer.
+    /// The key of a multi-line record (`--record-start`). The rule `first` searches the record's
+    /// first line. If that line has no key, the rule `all` searches the whole record. The two rules
+    /// are identical, but the borrow checker needs two: a returned key borrows its rule's buffer.
     Multiline { framing: Framing, first: Box<Self>, all: Box<Self> },
 }
 
 impl KeyRule {
-    /// Adapts this rule to records of several lines, whose lines end as `framing` says.
+    /// Wraps this rule for multi-line records, so that it looks for the key in a record's first
+    /// line before the other lines. `framing` says where a line ends.
     pub fn multiline(self, framing: Framing) -> Self {
         Self::Multiline { framing, first: Box::new(self.clone()), all: Box::new(self) }
     }
@@ -41,8 +42,8 @@ impl KeyRule {
         }
     }
 
-    /// Returns the key of the first record in a segment that was read earlier. A CSV row is parsed
-    /// with the layout of its own file, which may not be the current file.
+    /// Returns the key of the first record in the segment `record`. The segment may come from an
+    /// earlier input file, so a CSV row is parsed with the layout that is stored in the segment.
     pub fn key_of<'a>(&'a mut self, record: &'a Segment) -> &'a [u8] {
         if let Some(layout) = record.layout() {
             self.use_layout(layout);

@@ -11,11 +11,11 @@ use super::source::Reached;
 use crate::input::{Framing, Matcher};
 use crate::pace::Time;
 
-/// The pending record is considered complete after this long without input. Otherwise the last
+/// A multi-line record is considered complete after this long without input. Otherwise the last
 /// record of a burst would wait until the next record started.
 const QUIET_TIMEOUT: Duration = Duration::from_millis(100);
-/// Once the pending record has waited this long, any pause in the input completes it. This keeps a
-/// log flowing even if its lines have stopped matching the pattern.
+/// Once a multi-line record has been collecting lines for this long, even the shortest pause in the
+/// input completes it. This keeps a log flowing if its lines stop matching `--record-start`.
 const MAX_RECORD_WAIT: Duration = Duration::from_secs(5);
 
 pub struct MultilineSplitter {
@@ -25,10 +25,10 @@ pub struct MultilineSplitter {
     max_length: usize,
     /// Whether any line of the input has matched the `start` pattern yet.
     has_matched: bool,
-    /// The time at which the reader began to wait for more lines of the pending record.
+    /// The time at which the reader began to wait for more lines of the unfinished last record.
     waiting_since: Option<Time>,
-    /// The length in bytes of the pending record's complete lines, which have already been tested
-    /// against the pattern.
+    /// The total length in bytes of the complete lines in the unfinished last record. These lines
+    /// have already been tested against the `start` pattern, and are not tested again.
     complete_lines: usize,
     /// The number of bytes of the incomplete last line that have been searched for a line ending.
     searched: usize,
@@ -48,8 +48,8 @@ impl MultilineSplitter {
         }
     }
 
-    /// Returns how long to wait for input, from `now`, before treating the pending record as
-    /// complete. Returns `None` if no record is pending.
+    /// Returns how long to wait for more lines, from `now`, before treating the unfinished last
+    /// record as complete. Returns `None` if there is no unfinished record.
     pub fn quiet_timeout(&mut self, now: Time) -> Option<Duration> {
         let since = (self.complete_lines > 0).then(|| *self.waiting_since.get_or_insert(now))?;
         Some(QUIET_TIMEOUT.min((since + MAX_RECORD_WAIT).since(now)))
@@ -57,8 +57,9 @@ impl MultilineSplitter {
 
     /// Returns the complete records at the start of `bytes`.
     ///
-    /// Until the pattern first matches, each line is a record of its own. Non-matching lines that
-    /// arrive after a timeout has completed their record form one new record.
+    /// Until a line first matches `--record-start`, each line is a record of its own. If a pause in
+    /// the input ends a record and more of its lines arrive later, the late lines form one new
+    /// record.
     pub fn split(&mut self, bytes: &[u8], reached: Reached) -> Cut {
         let (mut rows, mut length, mut line_start) = (Vec::new(), 0, self.complete_lines);
         while line_start < bytes.len() {
@@ -83,8 +84,9 @@ impl MultilineSplitter {
     }
 }
 
-/// Appends a record for the bytes from `length` to `end`, unless that range is empty, and advances
-/// `length`, the total length of `rows`.
+/// Ends the current record at the offset `end`, and appends it to `rows` unless it is empty.
+/// `length` is the total length of `rows`, and so the offset at which the record starts. It is
+/// advanced to `end`.
 fn end_record_at(end: usize, length: &mut usize, rows: &mut Vec<Row>) {
     if end > *length {
         rows.push(Row { length: end - *length, kind: RowKind::Data });

@@ -24,7 +24,8 @@ use crate::sys;
 /// The number of bytes requested per read. This is the default capacity of a Linux pipe, so one
 /// read empties the pipe.
 const READ_SIZE: u64 = 64 << 10;
-/// The time for which a stopping reader may keep reading in order to complete a partial record.
+/// When a run is stopped in the middle of a record, the reader may keep reading for this long to
+/// get the rest of that record.
 const TIME_TO_FINISH_RECORD: Duration = Duration::from_millis(20);
 
 /// Everything that the command line says about the input.
@@ -37,8 +38,8 @@ pub struct InputSettings {
     pub key_rule: Option<KeyRule>,
     pub pass: Option<Matcher>,
     pub costs: CostReader,
-    /// Whether each CSV row must carry the layout of its file, because a command, `--mark` or
-    /// `--dropped` will need the layout later.
+    /// Whether to store the file's separator and header with each CSV row. A command, `--mark`,
+    /// `--dropped` and `--time-field` need them after the row has been parsed.
     pub keeps_layout: bool,
     pub replay: Option<ReplaySettings>,
     /// Whether to ignore the timing of the input, as if all of it were available at the start. This
@@ -167,8 +168,10 @@ impl Parser {
             return Vec::new();
         }
         let last_layout = mem::replace(&mut self.layout, cut.layout.clone());
-        // With keys, records can overtake each other. That would corrupt the output for a short
-        // chunk, which would misalign later chunks, and for rows under a new CSV header.
+        // With keys, a record can leave before earlier records of other keys. In two cases that
+        // would corrupt the output, so the record must wait for them. A final chunk that is short
+        // would misalign the chunks written after it. A new CSV header would end up above rows of
+        // the previous file.
         let keeps_its_place = match (self.classifier.framing, last_layout, &cut.layout) {
             (Framing::Chunks(size), ..) => cut.length < size.get(),
             (_, Some(last), Some(layout)) => last.header() != layout.header(),
@@ -189,8 +192,8 @@ struct Buffer {
     read_size: usize,
     /// The maximum length of one record, in bytes.
     max_record: usize,
-    /// The capacity that the last long record needed, in bytes. The next long record is probably
-    /// similar, so the buffer grows straight to this size.
+    /// The buffer size in bytes that was needed for the last record that outgrew one read. The next
+    /// such record is probably of similar length, so the buffer grows straight to this size.
     last_grown_size: usize,
 }
 

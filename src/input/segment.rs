@@ -15,24 +15,26 @@ use crate::pace::{Cost, Time};
 /// The estimated bytes that a segment uses besides its records: the struct itself, its links in a
 /// queue, and the allocator's headers.
 const OVERHEAD: u64 = 160;
-/// A segment of at least this many bytes fills nearly all of its read buffer, so copying the
-/// segment would free almost no memory.
+/// A waiting segment is normally copied, so that the larger read buffer around it can be freed. A
+/// segment of at least this many bytes is not copied, because it fills nearly all of its buffer.
 const TOO_LONG_TO_COPY: usize = 1 << 20;
-/// If at most this many records of a segment are over a limit, the cut is found by searching from
-/// the end. That is the usual case when `drop-oldest` evicts all but the newest records.
-const FOUND_FROM_THE_END: u64 = 16;
+/// When a segment exceeds a limit by at most this many records, `Segment::prefix` steps back over
+/// those records from the end, instead of counting all the others from the start. This is common
+/// when `drop-oldest` evicts all but the newest few records.
+const MAX_BACKWARD_STEPS: u64 = 16;
 
 /// Consecutive records that have the same key, role and details. A whole read of plain lines is one
 /// segment, and handling it as a unit is what makes the bucket fast.
 ///
-/// The records of a segment are told apart by its framing. A record that contains the delimiter,
-/// such as a stack trace, is therefore always a segment of its own.
+/// A segment does not store where its records end, but searches for the delimiter when needed. A
+/// record that contains the delimiter, such as a stack trace, is therefore always a segment of its
+/// own.
 #[derive(Clone, Debug)]
 pub struct Segment {
     bytes: Bytes,
     /// The number of records in `bytes`.
     records: u64,
-    /// The estimate that [`Self::memory`] returns, in bytes.
+    /// The estimated memory use of the segment, in bytes.
     memory: u64,
     /// Whether `bytes` has been copied out of the read buffer that it shared with other segments.
     has_own_buffer: bool,
@@ -40,11 +42,12 @@ pub struct Segment {
     /// When the records arrived, on the bucket's clock. Their wait is measured from this time.
     pub arrived: Time,
     pub key: Key,
-    /// The lane of `key`. The bucket sets this, and it is valid only while the segment is in the
-    /// bucket.
+    /// The index of the lane, the bucket's state for `key`. The bucket sets this index, which is
+    /// valid only while the segment is in the bucket.
     pub lane: LaneId,
     pub role: Role,
-    /// `None` for plain records, which keeps their segments small.
+    /// Extra facts that only some options need, such as quota costs. They are boxed, and `None` for
+    /// plain records, to keep segments small.
     pub details: Option<Box<Details>>,
 }
 
@@ -59,8 +62,8 @@ pub enum Role {
     /// A `--pass` record or a CSV header. It does not count against the capacity or the rate, and
     /// is never dropped. It still keeps its place among the records of its key.
     Exempt,
-    /// A record that the outlet has put back for another turn. It does not count against the
-    /// capacity, and is never dropped.
+    /// The record of a job that has returned to the bucket to be tried again. It does not count
+    /// against the capacity, and is never dropped.
     Retry,
 }
 
@@ -70,7 +73,8 @@ pub struct Details {
     /// The record's cost for each quota, as read from its fields. Empty unless a quota sums a
     /// field.
     pub costs: Box<[Cost]>,
-    /// If the record can never be sent, the reason, as a phrase for an error message.
+    /// Why the record can never be sent, such as a cost that exceeds a whole quota. The text is a
+    /// clause for an error message. `None` for a valid record.
     pub fault: Option<Box<str>>,
     /// For a CSV row, the layout of its file.
     pub layout: Option<Arc<Layout>>,
@@ -82,14 +86,16 @@ pub struct Details {
     pub keeps_its_place: bool,
     /// The records with the same key that were dropped just before this segment.
     pub gap: Option<Gap>,
-    /// Data that a later stage has attached to the record. The bucket carries it along unchanged.
+    /// Data that the job code has attached to the record, such as the members of a batch. The
+    /// bucket carries the data along unchanged.
     pub attachment: Option<Arc<dyn Attachment>>,
 }
 
-/// Data that the reader's filter attaches to a record, and that the outlet gets back by
-/// downcasting. The filter may merge several input records into the one that carries the data.
+/// Data that travels through the bucket with a record, and whose type the bucket does not know. The
+/// job code attaches the members of a batch in this way, and gets them back by downcasting.
 pub trait Attachment: Any + Debug + Send + Sync {
-    /// Returns the total size of the input records that the carrying record stands for.
+    /// Returns the total size of the input records that were merged into the record with this
+    /// attachment, such as all the records of a batch.
     fn input_size(&self) -> Size;
 
     /// Returns the number of bytes of memory that the attachment uses.
@@ -160,7 +166,8 @@ impl Segment {
 
     /// Returns each record, including its ending.
     pub fn records(&self) -> impl Iterator<Item = &[u8]> {
-        // A single record may contain delimiters, so it is taken as one chunk and is not searched.
+        // A lone record may contain delimiters, as a stack trace does. Treat the whole segment as
+        // one fixed-size chunk, so that the record is not split at them.
         let framing = match NonZeroUsize::new(self.bytes.len()) {
             Some(length) if self.records == 1 => Framing::Chunks(length),
             _ => self.framing,
@@ -173,8 +180,8 @@ impl Segment {
         Size { records: self.records, bytes: self.bytes.len() as u64 }
     }
 
-    /// Returns the size that the segment counts as in the stats. This differs from [`Self::size`]
-    /// only if several input records were merged into one.
+    /// Returns the size to report for this segment in the stats. This equals [`Self::size`], except
+    /// that a batch, which is stored as one record, counts as all the input records in it.
     pub fn counted(&self) -> Size {
         let attachment = self.details.as_ref().and_then(|details| details.attachment.as_ref());
         attachment.map_or(self.size(), |attachment| attachment.input_size())
@@ -186,8 +193,8 @@ impl Segment {
         if self.records == 1 { self.size() } else { self.record_at(0) }
     }
 
-    /// Returns an estimate of the bytes of memory that dropping the segment would free. Splitting
-    /// records off the front does not lower the estimate, because their buffer stays allocated.
+    /// Returns the estimated memory that the segment keeps allocated, in bytes. Splitting records
+    /// off the front does not lower the estimate, because their buffer stays allocated.
     #[inline]
     pub fn memory(&self) -> u64 {
         self.memory
@@ -230,7 +237,8 @@ impl Segment {
         self.framing.missing_ending(self.bytes.last().copied())
     }
 
-    /// Returns the size of the leading records that `allowance` covers.
+    /// Returns the total size of the records, from the start of the segment, that fit in
+    /// `allowance`.
     #[inline(always)]
     pub fn allowed(&self, allowance: Allowance) -> Size {
         match self.records {
@@ -240,8 +248,9 @@ impl Segment {
         }
     }
 
-    /// Returns the size of the leading records that are within the limit of `allowance`, plus one
-    /// more record if the allowance permits an overrun.
+    /// Implements [`Self::allowed`] for a segment of several records. Counts the leading records
+    /// that fit entirely, and adds the next record if `allowance` lets that record exceed the byte
+    /// limit.
     fn allowed_of_several(&self, allowance: Allowance) -> Size {
         let whole = self.prefix(allowance.limit);
         let next_may_run_over = allowance.after(whole).longest() == u64::MAX;
@@ -258,9 +267,9 @@ impl Segment {
         sizes.take_while(|size| size.bytes > length).sum()
     }
 
-    /// Removes and returns the leading records of the given `size`, which must not be all the
-    /// records. The remainder keeps the buffer alive, so it keeps the whole memory estimate, and
-    /// the returned segment's estimate is 0.
+    /// Removes the first `size` records and returns them as a new segment. At least one record must
+    /// remain. Both segments share one buffer, so to count that memory only once, `self` keeps its
+    /// whole memory estimate and the new segment's estimate is 0.
     pub fn split_front(&mut self, size: Size) -> Self {
         let front = Self {
             bytes: self.bytes.split_to(size.bytes as usize),
@@ -275,7 +284,8 @@ impl Segment {
         front
     }
 
-    /// Keeps the leading records of the given `size`, which may be zero, and returns the remainder.
+    /// Shortens this segment to its first `size` records, which may be none, and returns the other
+    /// records as a new segment.
     #[inline]
     pub fn split_rest(&mut self, size: Size) -> Self {
         let front = match size.is_zero() {
@@ -295,8 +305,9 @@ impl Segment {
         }
     }
 
-    /// Returns the segment with its memory estimate based on its present content. This is needed to
-    /// queue a segment from [`Self::split_front`], whose estimate is 0.
+    /// Returns the segment with its memory estimate recomputed from its length. Call this before
+    /// queueing a segment that [`Self::split_front`] returned, because such a segment's estimate is
+    /// 0.
     pub fn with_memory_recomputed(mut self) -> Self {
         self.memory = self.estimate_memory();
         self
@@ -323,13 +334,13 @@ impl Segment {
             return self.size();
         } else if limit.is_zero() {
             return Size::ZERO;
-        } else if surplus.bytes > 0 || surplus.records > FOUND_FROM_THE_END {
+        } else if surplus.bytes > 0 || surplus.records > MAX_BACKWARD_STEPS {
             return self.framing.prefix(&self.bytes, limit);
         }
         // Only a few records are over the limit, so it is faster to step back over those.
         let mut end = self.bytes.len();
         for _ in 0..surplus.records {
-            end = self.framing.finished(&self.bytes[..end - 1]);
+            end = self.framing.complete_records_length(&self.bytes[..end - 1]);
         }
         Size { records: limit.records, bytes: end as u64 }
     }

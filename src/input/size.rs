@@ -42,8 +42,8 @@ impl Size {
         }
     }
 
-    /// Returns whether either number is zero. For an amount, this means that it is empty; for a
-    /// limit, that no record fits.
+    /// Returns whether `records` or `bytes` is zero. An amount is then empty, and a limit lets no
+    /// record through.
     pub fn is_zero(self) -> bool {
         self.records == 0 || self.bytes == 0
     }
@@ -56,9 +56,9 @@ impl Size {
         self.zip(other, u64::min)
     }
 
-    /// Estimates the bytes per millisecond that `rate` lets through, if later records have the same
-    /// average length as `self`. The estimate is used to size pipe buffers. Returns 0 if `self` is
-    /// too small, or `rate` too low, for the pipe size to matter.
+    /// Estimates how many bytes per millisecond will flow at `rate`, in order to size a pipe's
+    /// buffer. `self` is a recent read or write, and supplies the average record length. Returns 0
+    /// if `self` is too small, or `rate` too low, for the pipe's size to matter.
     pub fn flow_at(self, rate: Rate) -> u64 {
         if self.bytes < BULK_BYTES || rate.quantum() == 1 {
             return 0;
@@ -110,8 +110,8 @@ impl Sum for Size {
     }
 }
 
-/// A limit on how much input may be taken at once. Records are never split, so an allowance can let
-/// its last record overrun the byte limit.
+/// A limit on how many records and bytes may be taken at once. Records are never split, so an
+/// allowance can let the last record end beyond the byte limit.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
     pub limit: Size,
@@ -124,7 +124,8 @@ impl Allowance {
     pub const NOTHING: Self = Self::allowing_overrun(Size::ZERO);
     pub const UNLIMITED: Self = Self::allowing_overrun(Size::UNLIMITED);
 
-    /// Returns an allowance for `limit`, plus the rest of the record in which the byte limit falls.
+    /// Returns an allowance for `limit` in which the last record may exceed the byte limit. For
+    /// example, a limit of 100 bytes admits two records of 60 bytes.
     pub const fn allowing_overrun(limit: Size) -> Self {
         Self { limit, starts_before: limit.bytes }
     }
@@ -134,8 +135,8 @@ impl Allowance {
         Self { limit, starts_before: 0 }
     }
 
-    /// Returns this allowance changed so that the first record, and only the first, is allowed
-    /// whatever its length.
+    /// Returns this allowance, extended to always admit the first record, however long that record
+    /// is. Any further records must fit entirely within the limit.
     pub fn or_one_record(self) -> Self {
         Self { limit: self.limit.zip(Size::record(1), u64::max), starts_before: 1 }
     }
@@ -161,8 +162,8 @@ impl Allowance {
         }
     }
 
-    /// Estimates how much of `level` this allowance covers, by assuming that all records in `level`
-    /// have the same length.
+    /// Estimates how many of the waiting records fit in this allowance, and returns their size.
+    /// Only their total size, `level`, is known, so all are assumed to have the same length.
     #[inline]
     pub fn part_of(self, level: Size) -> Size {
         if level.within(self.limit) {

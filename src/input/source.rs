@@ -14,10 +14,12 @@ use crate::input::Framing;
 use crate::quote::quoted_name;
 use crate::sys::{self, Kind, PipeSize};
 
-/// The number of bytes that `Input::finish_record` reads at a time from a regular file.
+/// When a run stops in the middle of a record, the rest of the record is read from a regular file
+/// in blocks of this many bytes.
 const FINISHING_READ_SIZE: usize = 64 << 10;
-/// `Input::finish_record` may make this many reads even after its time limit has passed, so that it
-/// can still finish a short record on a busy machine.
+/// When a run stops in the middle of a record, at least this many reads are allowed for getting the
+/// rest of the record, even if the time limit has passed. A short record is then completed even on
+/// a busy machine.
 const MIN_FINISHING_READS: u32 = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,16 +70,17 @@ struct OpenSource {
 impl OpenSource {
     /// Returns whether the next read comes directly from the file descriptor, with no decoding.
     fn is_raw(&self) -> bool {
-        self.decoder.as_ref().is_none_or(Decoder::is_idle)
+        self.decoder.as_ref().is_none_or(Decoder::can_be_bypassed)
     }
 
-    /// Returns whether the decoder has buffered text or has reached the end of the file.
+    /// Returns whether the next read can return at once without the file descriptor being readable,
+    /// because the decoder holds text or has reached the end of the file.
     fn has_buffered_text(&self) -> bool {
         self.decoder.as_ref().is_some_and(Decoder::has_text)
     }
 
     fn read(&mut self, buffer: &mut Vec<u8>, most: usize) -> Result<usize> {
-        self.decoder.take_if(|decoder| decoder.is_idle());
+        self.decoder.take_if(|decoder| decoder.can_be_bypassed());
         let fd = fd_of(&self.file);
         let count = match &mut self.decoder {
             Some(decoder) => decoder.read(fd, buffer, most),
@@ -95,12 +98,12 @@ fn fd_of(file: &Option<File>) -> BorrowedFd<'_> {
     file.as_ref().map_or(sys::stdin(), File::as_fd)
 }
 
-/// The position in the input after a read.
+/// What the latest read reached: the middle of a file, a pause in the input, or an end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reached {
     /// More input may follow in the current file.
     Middle,
-    /// No input has arrived for a while, so a pending multi-line record counts as complete.
+    /// No input has arrived for a while, so an unfinished multi-line record counts as complete.
     Quiet,
     /// The current file has ended, and another file follows it.
     EndOfFile,
@@ -118,8 +121,8 @@ impl Reached {
 pub struct Input {
     framing: Framing,
     content: Content,
-    /// Whether `read` waits until the buffer is full. A dry run sets this, so that its result does
-    /// not depend on the timing of the input.
+    /// Whether `read` keeps reading through pauses in the input until the buffer is full. A dry run
+    /// sets this, so that its result does not depend on the timing of the input.
     ignores_pauses: bool,
     remaining: std::vec::IntoIter<Source>,
     open: Option<OpenSource>,
@@ -221,13 +224,13 @@ impl Input {
     /// Appends to `buffer` any text that the decoder still holds.
     pub fn flush(&mut self, buffer: &mut Vec<u8>) {
         if let Some(OpenSource { decoder: Some(decoder), .. }) = &mut self.open {
-            decoder.hand_out(buffer, usize::MAX);
+            decoder.move_text_to(buffer, usize::MAX);
         }
     }
 
     /// Completes the partial record at the end of `buffer` when the run is stopping. Reads only
-    /// input that is already available, for about `time_limit` at most. Consumes nothing beyond the
-    /// end of the record, because that would leave another partial record.
+    /// input that is already available, for about `time_limit` at most. Stops exactly at the end of
+    /// the record, so that the unread input starts with a whole record.
     pub fn finish_record(
         &mut self,
         buffer: &mut Vec<u8>,
@@ -236,10 +239,11 @@ impl Input {
     ) -> Reached {
         let Some(open) = &self.open else { return Reached::EndOfInput };
         let (fd, is_raw) = (fd_of(&open.file), open.is_raw());
-        // A regular file can be read in blocks, because seeking back undoes any excess. A pipe
-        // cannot seek, so it is read one byte at a time.
+        // No byte after the end of the record may be consumed. A regular file can be read in
+        // blocks, because seeking back undoes any excess. A pipe cannot seek, so it is read one
+        // byte at a time.
         let step = if matches!(Kind::of(fd), Kind::File { .. }) { FINISHING_READ_SIZE } else { 1 };
-        let mut unfinished = buffer.len() - framing.finished(buffer);
+        let mut unfinished = buffer.len() - framing.complete_records_length(buffer);
         let (until, mut reads) = (sys::now() + time_limit, 0..);
         while is_raw && sys::is_readable(fd, Duration::ZERO) {
             if unfinished == 0 && sys::unread_bytes(fd) == 0 {

@@ -12,8 +12,9 @@ use super::multiline::MultilineSplitter;
 use super::source::Reached;
 use crate::pace::Time;
 
-/// The approximate maximum size of a cut of CSV rows, in bytes. The search for a closing quote can
-/// buffer megabytes of rows, which are then passed on in cuts of this size.
+/// The approximate maximum number of bytes of CSV rows that one call to `split` returns. The search
+/// for a missing closing quote can buffer megabytes of rows, and this limit passes them on in
+/// smaller pieces.
 const MAX_CSV_CUT: usize = 128 << 10;
 
 pub enum Splitter {
@@ -26,16 +27,17 @@ pub enum Splitter {
     },
     Csv {
         rows: Box<RowSplitter>,
-        /// A row that was kept back for the next cut because it starts a new file. All rows in one
-        /// cut must share a layout.
+        /// The first row of a new CSV file, saved for the next call to `split`. One call returns
+        /// rows of only one file, because all of them are parsed with the same separator and
+        /// header.
         held_back: Option<Row>,
     },
     Multiline(Box<MultilineSplitter>),
 }
 
 impl Splitter {
-    /// Returns the complete records at the start of `bytes`. `bytes` must hold everything that
-    /// followed the previous cut, plus any input read since.
+    /// Finds the complete records at the start of the read buffer `bytes`. Before the next call,
+    /// the caller must remove those records from the buffer, and may append new input.
     pub fn split(&mut self, bytes: &[u8], reached: Reached) -> Result<Cut> {
         match self {
             Self::Plain { framing, searched } => {
@@ -43,7 +45,9 @@ impl Splitter {
                 let first_length = first_end.map_or(bytes.len(), |end| *searched + end);
                 let length = match first_end {
                     _ if reached == Reached::EndOfInput => bytes.len(),
-                    Some(_) => first_length + framing.finished(&bytes[first_length..]),
+                    Some(_) => {
+                        first_length + framing.complete_records_length(&bytes[first_length..])
+                    }
                     None => 0,
                 };
                 *searched = bytes.len() - length;
@@ -54,16 +58,16 @@ impl Splitter {
         }
     }
 
-    /// Returns how long the input must stay quiet for a pending multi-line record to count as
-    /// complete, or `None` if no such record is pending.
+    /// Returns how long the input must pause before an unfinished multi-line record counts as
+    /// complete, or `None` if there is no such record.
     pub fn quiet_timeout(&mut self, now: Time) -> Option<Duration> {
         let Self::Multiline(splitter) = self else { return None };
         splitter.quiet_timeout(now)
     }
 }
 
-/// Collects CSV rows from the start of `bytes` until the complete rows run out, the layout changes,
-/// or the cut reaches `MAX_CSV_CUT`.
+/// Collects the complete CSV rows at the start of `bytes`. Stops early at the start of another CSV
+/// file, or once the rows total `MAX_CSV_CUT` bytes.
 fn split_csv(
     splitter: &mut RowSplitter,
     held_back: &mut Option<Row>,

@@ -10,7 +10,8 @@ pub fn now() -> Time {
     Time(now.tv_sec * 1_000_000_000 + now.tv_nsec)
 }
 
-/// Sets this thread's timer slack to the minimum. By default, Linux may end a sleep 50 µs late.
+/// Makes this thread's sleeps end as punctually as possible. By default, Linux may end a sleep up
+/// to 50 µs late, a margin that it calls timer slack.
 pub fn sharpen_timers() {
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1));

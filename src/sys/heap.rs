@@ -1,10 +1,12 @@
 //! Controls glibc's memory allocator. With any other C library, these functions do nothing.
 
-/// Configures the allocator for a program in which one thread frees what another has allocated.
+/// Configures glibc's allocator for leaky, where the writer thread frees what the reader thread has
+/// allocated.
 ///
-/// With a single arena, the reader thread reuses the memory that the writer thread frees, and no
-/// thread reserves 64 MiB of address space. The thresholds keep buffers of up to 2 MiB in that
-/// arena, because mapping fresh pages for each long record would cost more than copying the record.
+/// By default, glibc gives each thread its own heap, called an arena, which reserves 64 MiB of
+/// address space. With one shared arena, the reader reuses the memory that the writer frees.
+/// Buffers of up to 2 MiB also come from that arena and not from `mmap`, because mapping fresh
+/// pages for each long record would cost more than copying the record.
 pub(super) fn tune_allocator() {
     // SAFETY: `mallopt` takes no pointers. It is not thread-safe, but this function runs at
     // start-up, before any other thread exists.

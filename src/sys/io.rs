@@ -138,9 +138,10 @@ pub fn last_byte(file: &File) -> Option<u8> {
     Some(last[0])
 }
 
-/// Calls `write`, which must append to `fd` and count the bytes in its argument. If `write` fails,
-/// the file is truncated to its previous length. Truncation is skipped if `fd` is not a regular
-/// file, or if another process has appended to the file in the meantime.
+/// Makes an append to `fd` all-or-nothing. The closure `write` does the appending, and must add the
+/// number of bytes that it writes to its `&mut usize` argument. If `write` fails, the file is
+/// truncated to its previous length, unless `fd` is not a regular file or another process has
+/// appended to the file in the meantime.
 pub fn whole_or_not_at_all<E>(
     fd: BorrowedFd,
     write: impl FnOnce(&mut usize) -> Result<(), E>,
@@ -156,7 +157,7 @@ pub fn whole_or_not_at_all<E>(
     })
 }
 
-/// Waits up to `timeout` until a write to `fd` would not block, and returns whether that happened.
+/// Waits up to `timeout` for `fd` to become writable. Returns true if a write would now not block.
 pub fn is_writable(fd: BorrowedFd, timeout: Duration) -> bool {
     !events(fd, PollFlags::OUT, timeout).is_empty()
 }
@@ -170,7 +171,7 @@ pub fn await_writable(fd: BorrowedFd) -> io::Result<()> {
     await_event(fd, PollFlags::OUT)
 }
 
-/// Waits up to `timeout` until a read from `fd` would not block, and returns whether that happened.
+/// Waits up to `timeout` for `fd` to become readable. Returns true if a read would now not block.
 pub fn is_readable(fd: BorrowedFd, timeout: Duration) -> bool {
     !events(fd, PollFlags::IN, timeout).is_empty()
 }
@@ -189,11 +190,12 @@ pub fn unread_in_pipe(fd: BorrowedFd) -> u64 {
     if cfg!(target_os = "linux") { rustix::io::ioctl_fionread(fd).unwrap_or(0) } else { 0 }
 }
 
-/// Grows a pipe's kernel buffer to suit the data rate, and remembers the size requested, in bytes.
+/// Grows a pipe's kernel buffer to suit the data rate. The field is the largest size requested so
+/// far, in bytes.
 ///
-/// At high rates, the default buffer makes both processes sleep every 64 KiB, which costs three
-/// times as much as copying the data. At low rates the buffer stays small, because records that
-/// wait in a pipe are not paced.
+/// At high rates, a pipe's default buffer makes the processes at both ends sleep every 64 KiB,
+/// which costs three times as much as copying the data. At low rates the buffer is left small,
+/// because the consumer can read everything in the pipe in one burst.
 #[derive(Default)]
 pub struct PipeSize(u64);
 
@@ -215,9 +217,9 @@ impl PipeSize {
     }
 }
 
-/// Runs `call`, and waits for `event` and retries whenever `call` would block. An inherited
-/// descriptor may be non-blocking, and that flag cannot be cleared because other processes share
-/// it.
+/// Makes the read or write `call` block even if `fd` is non-blocking: after each `EAGAIN`, waits
+/// for `event` and calls again. leaky cannot simply clear `O_NONBLOCK` on an inherited descriptor,
+/// because other processes share that flag.
 fn when_ready<T>(
     fd: BorrowedFd,
     event: PollFlags,

@@ -16,7 +16,8 @@ use super::clock::now;
 use super::io::is_readable;
 use crate::pace::Time;
 
-/// The token of the waker's events, which `wait` does not pass on to its caller.
+/// The mio token that identifies a wake-up from another thread. `Poller::wait` filters this token
+/// out, because it stands for no descriptor.
 const WOKEN: Token = Token(usize::MAX - 1);
 
 pub struct Poller {
@@ -68,14 +69,14 @@ impl Poller {
             // SAFETY: `self.poll` owns the descriptor, and keeps it open for longer than this
             // borrow.
             let fd = unsafe { BorrowedFd::borrow_raw(self.poll.as_raw_fd()) };
-            // Linux may extend a `poll` timeout by up to 1/200. A long sleep is therefore cut short
-            // by 1/128, and the caller sleeps again for the remainder.
+            // Linux may let `poll` oversleep by up to 1/200 of its timeout. To avoid waking late, a
+            // long sleep is shortened by 1/128, and the caller sleeps again for the remainder.
             let is_long = timeout > Duration::from_millis(10);
             is_readable(fd, if is_long { timeout - timeout / 128 } else { timeout });
         }
         if self.poll.poll(&mut self.events, timeout.and(Some(Duration::ZERO))).is_err() {
-            // A signal interrupted the poll. Any event that its handler caused is returned by the
-            // next call.
+            // A signal interrupted the poll, so report no events. If the signal's handler made a
+            // descriptor ready, the next call to `wait` reports that descriptor.
             self.events.clear();
         }
         self.events

@@ -36,8 +36,9 @@ impl Child {
     }
 }
 
-/// Collects the exit statuses of child processes. Its descriptor becomes readable on SIGCHLD.
-/// Unlike a pidfd or a thread for each child, its cost does not grow with the number of children.
+/// Collects the exit statuses of child processes. The SIGCHLD handler writes to a socket, so an
+/// event loop can poll the `Reaper` to learn that a child has exited. One socket serves all
+/// children, which is cheaper than a pidfd or a thread for each child.
 pub struct Reaper(UnixStream);
 
 impl Reaper {

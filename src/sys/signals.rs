@@ -70,8 +70,8 @@ fn fatal_signals() -> Vec<c_int> {
 pub fn end_by(signal: Signal) -> ! {
     set_handler(signal.0, libc::SIG_DFL);
     let _ = signal_hook::low_level::raise(signal.0);
-    // PID 1 in a container is not killed by default actions, so exit with the shell's status for
-    // the signal.
+    // The process survives the signal if it is PID 1, as in a container. Exit with the status that
+    // a shell reports for death by that signal.
     std::process::exit(128 + signal.0)
 }
 
@@ -89,10 +89,10 @@ pub fn stop_self() {
 
 /// Returns the signals that leaky catches or ignores, and that a child must reset before `execve`.
 ///
-/// The forty or so rare signals in [`fatal_signals`] are omitted, because resetting each costs two
-/// system calls per job, and `execve` resets handlers anyway. Before `execve`, the child can
-/// receive such a signal only if it was sent to leaky's whole process group. The inherited handler
-/// then reports a signal that leaky has also received itself, which is harmless.
+/// leaky also catches about forty rare signals, such as SIGALRM, which a child does not reset.
+/// Resetting each would cost two system calls per job, and `execve` resets handlers anyway. Until
+/// then, the child can get a rare signal only if it was sent to leaky's whole process group. The
+/// child's handler then notifies leaky of a signal that leaky has received too, which is harmless.
 pub(super) fn handled() -> Vec<Signal> {
     let always =
         [libc::SIGPIPE, libc::SIGUSR1, libc::SIGXFSZ, libc::SIGCHLD, INTERRUPT].map(Signal);
@@ -104,8 +104,8 @@ pub(super) fn handled() -> Vec<Signal> {
 /// before `execve`.
 pub(super) fn restore_defaults(signals: &[Signal]) {
     for signal in signals {
-        // Ignoring a signal discards any pending instance, such as a Ctrl-C that arrived while the
-        // child was still in leaky's process group.
+        // Ignore the signal first, which discards it if it is pending. Otherwise a Ctrl-C that
+        // arrived while the child was still in leaky's process group would kill the job.
         set_handler(signal.0, libc::SIG_IGN);
         set_handler(signal.0, libc::SIG_DFL);
     }
@@ -152,7 +152,8 @@ impl MainWaker {
     }
 }
 
-/// The signals that the main thread receives. Handlers and wakers write to one shared socket.
+/// Delivers signals to the main thread. The signal handlers and each [`MainWaker`] write to the
+/// same socket, so the main thread can wait for all of them with one `poll`.
 pub struct Signals {
     delivery: SignalDelivery<UnixStream, SignalOnly>,
     waker: MainWaker,
@@ -165,8 +166,8 @@ impl Signals {
         extern "C" fn do_nothing(_: c_int) {}
         let do_nothing = do_nothing as extern "C" fn(c_int) as libc::sighandler_t;
         set_handler(INTERRUPT, do_nothing);
-        // With SIGXFSZ caught, exceeding the file size limit is a write error that leaky can
-        // report.
+        // By default, SIGXFSZ kills a process that exceeds its file size limit. With a handler
+        // installed, the write fails instead, and leaky can report the error.
         set_handler(libc::SIGXFSZ, do_nothing);
         // If SIGCHLD were inherited as ignored, the kernel would discard the exit statuses of jobs.
         set_handler(libc::SIGCHLD, libc::SIG_DFL);
@@ -195,8 +196,9 @@ impl Signals {
         self.waker.clone()
     }
 
-    /// Waits for a signal, the waker or the timeout. With `watch_stdout`, it also wakes when the
-    /// consumer closes stdout. Returns true only if stdout was found closed.
+    /// Sleeps until a signal arrives, another thread calls [`MainWaker::wake`], or `timeout`
+    /// passes. If `watch_stdout` is true, the sleep also ends when the consumer closes stdout.
+    /// Returns true only if stdout was found closed.
     pub fn wait(&self, watch_stdout: bool, timeout: Option<Duration>) -> bool {
         let stdout = rustix::stdio::stdout();
         let mut watched = [
@@ -204,8 +206,8 @@ impl Signals {
             PollFd::from_borrowed_fd(stdout, PollFlags::empty()),
         ];
         let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
-        // `poll` fails with `EINTR` when a signal arrives. The caller checks for signals next
-        // anyway.
+        // The error is ignored. `poll` fails with `EINTR` when a signal arrives, and the caller
+        // checks for signals after every wait.
         let _ = rustix::event::poll(&mut watched[..=usize::from(watch_stdout)], timeout.as_ref());
         watched[1].revents().intersects(PollFlags::ERR | PollFlags::HUP)
     }

@@ -32,7 +32,8 @@ pub struct Launch<'a> {
     pub variables: &'a [u8],
     /// The descriptors that become the child's stdin, stdout and stderr.
     pub streams: [BorrowedFd<'a>; 3],
-    /// A further descriptor to pass on, and the number above 2 that it gets in the child.
+    /// A descriptor to give the child besides its standard streams, paired with the descriptor
+    /// number that it gets in the child. That number must be above 2.
     pub extra_file: Option<(BorrowedFd<'a>, RawFd)>,
 }
 
@@ -60,9 +61,10 @@ struct ExecPlan<'a> {
 }
 
 impl Spawner {
-    /// Captures the state that children inherit. Call this on the main thread, whose timer slack is
-    /// unchanged. `job_variables` names the variables that each [`Launch`] sets, which are not
-    /// inherited.
+    /// Records the environment and process settings that each child should start with. Call this on
+    /// the main thread, because other threads lower their timer slack and children must get the
+    /// original value. The environment variables in `job_variables` are left out, because each
+    /// [`Launch`] sets its own values for them.
     pub fn new(job_variables: &[&str]) -> Self {
         let inherited =
             env::vars_os().filter(|(name, _)| !job_variables.iter().any(|it| name == it));
@@ -105,8 +107,8 @@ impl Spawner {
         let (argv, envp) =
             (pointers(launch.arguments, &[]), pointers(&self.environment, launch.variables));
         let plan = ExecPlan { spawner: self, launch, argv, envp };
-        // Signals are blocked so that none of leaky's handlers runs in the child, which shares its
-        // memory.
+        // The child shares leaky's memory until `execve`. Block all signals, so that none of
+        // leaky's handlers runs in the child while it is being set up.
         let pid = signals::with_all_blocked(|| plan.start())?;
         Ok(Child(Pid::from_raw(pid).expect("a started process has an id")))
     }
@@ -190,9 +192,11 @@ impl ExecPlan<'_> {
     }
 
     /// Moves the child into a new process group, and detaches it from the controlling terminal.
-    /// Ctrl-C then does not reach the job, and a password prompt fails instead of hanging. `setsid`
-    /// would do both, but Linux's autogroup scheduling gives each session an equal share of the
-    /// CPU, which would defeat `nice`.
+    /// Ctrl-C then does not reach the job, and a password prompt fails instead of hanging.
+    ///
+    /// `setsid` would also detach the child from the terminal, but by starting a new session. Linux
+    /// can give each session an equal share of the CPU (autogroup scheduling), so `nice leaky`
+    /// would then not lower the priority of the jobs.
     #[cfg(target_os = "linux")]
     fn leave_terminal(&self) -> io::Result<()> {
         rustix::process::setpgid(None, None)?;
@@ -249,8 +253,8 @@ pub fn is_shortage(error: &io::Error) -> bool {
 
 /// Returns the number of bytes available for a job's arguments and the pointers to them.
 pub fn argument_space() -> usize {
-    // Space is reserved for the variables that leaky sets, and for arguments that a wrapper script
-    // adds.
+    // The bytes kept free for the environment variables that leaky sets for a job, and for
+    // arguments that a wrapper script may add.
     const SPARE: usize = 16 << 10;
     // SAFETY: `sysconf` takes no pointers and has no side effects.
     let limit = unsafe { libc::sysconf(libc::_SC_ARG_MAX) };

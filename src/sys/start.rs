@@ -20,8 +20,8 @@ macro_rules! start_with {
         // `argc` and `argv`, which meet the safety requirement of `sys::start`.
         #[allow(unsafe_code, dead_code)]
         #[cfg_attr(not(test), unsafe(export_name = "main"))]
-        extern "C" fn start(count: std::ffi::c_int, words: *const *const std::ffi::c_char) -> ! {
-            $main(unsafe { $crate::sys::start(count, words) })
+        extern "C" fn start(argc: std::ffi::c_int, argv: *const *const std::ffi::c_char) -> ! {
+            $main(unsafe { $crate::sys::start(argc, argv) })
         }
     };
 }
@@ -30,20 +30,21 @@ pub(crate) use start_with;
 /// Prepares the process, and returns its command line.
 ///
 /// # Safety
-/// `words` must point to an array of `count` pointers to NUL-terminated strings.
-pub unsafe fn start(count: c_int, words: *const *const c_char) -> Vec<OsString> {
+/// `argv` must point to an array of `argc` pointers to NUL-terminated strings.
+pub unsafe fn start(argc: c_int, argv: *const *const c_char) -> Vec<OsString> {
     prepare();
-    // SAFETY: `index` is below `count`, and the caller guarantees that many valid C strings.
-    let word = |index| unsafe { CStr::from_ptr(*words.add(index)) };
-    (0..count as usize).map(|index| OsStr::from_bytes(word(index).to_bytes()).into()).collect()
+    // SAFETY: `index` is below `argc`, and the caller guarantees that `argv` points to `argc`
+    // valid C strings.
+    let argument = |index| unsafe { CStr::from_ptr(*argv.add(index)) };
+    (0..argc as usize).map(|index| OsStr::from_bytes(argument(index).to_bytes()).into()).collect()
 }
 
 fn prepare() {
     ignore_sigpipe();
     tune_allocator();
     // If a standard stream is closed, the next file that leaky opens would take its descriptor
-    // number. /dev/null is opened in its place, in the wrong direction, so that using the stream
-    // still fails.
+    // number. To prevent that, open /dev/null in its place: write-only for stdin, and read-only for
+    // stdout and stderr, so that using the stream still fails.
     for (stream, wrong_direction) in
         [(stdin(), OFlags::WRONLY), (stdout(), OFlags::RDONLY), (stderr(), OFlags::RDONLY)]
     {

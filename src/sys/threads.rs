@@ -15,7 +15,7 @@ thread_local! {
     static INTERRUPTED: OnceCell<Arc<AtomicBool>> = const { OnceCell::new() };
 }
 
-/// Returns whether [`Threads::interrupt`] has been called on the group that this thread belongs to.
+/// Returns whether the calling thread has been told to stop by [`Threads::interrupt`].
 pub fn is_interrupted() -> bool {
     INTERRUPTED.with(|flag| flag.get().is_some_and(|flag| flag.load(Ordering::Relaxed)))
 }

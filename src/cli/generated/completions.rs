@@ -89,8 +89,8 @@ pub fn fish() -> String {
     script.replace("ctl; and not ", "ctl; and not __fish_leaky_needs_name; and not ") + FISH
 }
 
-/// Returns the zsh script. It generates separate functions for `leaky RATE` and for the
-/// subcommands, and `_leaky` in [`ZSH`] chooses between them.
+/// Returns the zsh completion script. The script has one generated function for `leaky RATE` and
+/// another for the subcommands. The hand-written `_leaky` in [`ZSH`] chooses between them.
 pub fn zsh() -> String {
     let throttle = Throttle::augment_args(Command::new("leaky_throttle"));
     let named = NamedCommand::augment_subcommands(
@@ -104,7 +104,8 @@ pub fn zsh() -> String {
             script += "\n";
         }
     }
-    // The generated `*::files` would stop zsh from offering options after RATE.
+    // clap_complete declares the FILE arguments as `*::files`, which stops zsh from offering
+    // options after RATE. With a single colon, zsh still offers them.
     script.replace("'*::files", "'*:files").replace(":NAME:_default", ":NAME:_leaky_buckets") + ZSH
 }
 

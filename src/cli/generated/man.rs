@@ -7,7 +7,8 @@ use clap_mangen::roff::{Roff, roman};
 use crate::cli::args::{Cli, USAGE};
 use crate::cli::help::{NOTES, TERMS};
 
-/// Sections that only the man page has, laid out like [`NOTES`].
+/// The sections that the man page has and `--help` lacks. Each is a heading that ends in a colon,
+/// followed by an indented body.
 const MAN_NOTES: &str = r#"More examples:
   Pace xargs:
     leaky 100/min urls.txt | xargs -d '\n' -n1 -P8 curl -gfsSL
@@ -57,7 +58,8 @@ type Section = fn(&Man, &mut dyn std::io::Write) -> std::io::Result<()>;
 
 /// Returns the whole man page.
 pub fn page() -> String {
-    // clap_mangen omits the description of an option that `-h` hides, if it has only one paragraph.
+    // Clear `hide_short_help` on every option. Otherwise clap_mangen would omit the description of
+    // any hidden option whose help is a single paragraph.
     let mut command = Cli::command().mut_args(|arg| arg.hide_short_help(false));
     command.build();
     let mut page = sections(&command, &[Man::render_title, Man::render_name_section]);
@@ -80,7 +82,8 @@ pub fn page() -> String {
     tidy(&page)
 }
 
-/// Renders `text`, which is laid out like [`NOTES`], as one section for each heading.
+/// Converts `text` to man page sections in roff. In `text`, blank lines separate the sections, and
+/// each section is a heading that ends in a colon, followed by an indented body.
 fn notes(text: &str) -> String {
     let mut roff = String::new();
     for note in text.split("\n\n") {
@@ -115,7 +118,7 @@ fn sections(command: &Command, sections: &[Section]) -> String {
     String::from_utf8_lossy(&text).into()
 }
 
-/// Renders a section whose `lines` are shown as they are, without being refilled.
+/// Renders a man page section that keeps the line breaks and spacing of `lines`.
 fn verbatim<'a>(heading: &str, lines: impl Iterator<Item = &'a str>) -> String {
     let mut roff = Roff::new();
     roff.control("SH", [heading]).control("nf", []);

@@ -16,20 +16,22 @@ use crate::input::Framing;
 use crate::quote::quoted;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// The search for a header ends after this many rows.
+/// The maximum number of title rows, which are rows above the header. The search for the header
+/// gives up after skipping this many rows.
 const MAX_TITLES: usize = 100;
-/// The search for a header also ends after this many bytes of titles.
+/// The search for the header gives up once the skipped title rows total more than this many bytes.
 const MAX_TITLE_BYTES: usize = 1 << 20;
 /// The maximum length of a header row. The limit bounds the memory used for column names.
 const MAX_HEADER_BYTES: usize = 1 << 20;
 /// The maximum number of column names that an error message lists.
 const MAX_NAMES_SHOWN: usize = 40;
 
-/// The state of the search for one file's layout. The search resumes when more input arrives.
+/// Finds the separator and the header of one CSV file, from input that may arrive in pieces.
 #[derive(Debug)]
 pub struct LayoutDetector {
     candidates: Vec<Candidate>,
-    /// The length in bytes of each row that has been skipped as a title.
+    /// The length in bytes of each row that has been skipped as a title, that is, a row above the
+    /// header.
     title_lengths: Vec<usize>,
     /// The skipped row that looked most like a header. If no header is found, the error lists the
     /// cells of this row.
@@ -44,8 +46,8 @@ struct Candidate {
     cells: Cells,
     /// The current row, parsed with `separator`. `None` until the end of the row has been read.
     parsed: Option<ParsedRow>,
-    /// For each row read so far, including the current row, its number of cells under `separator`.
-    /// Empty cells at the end of a row are not counted.
+    /// The number of cells in each row read so far, including the current row, when the rows are
+    /// split at `separator`. Empty cells at the end of a row are not counted.
     widths: Vec<usize>,
 }
 
@@ -59,7 +61,8 @@ struct ParsedRow {
 }
 
 impl ParsedRow {
-    /// Returns whether `separator` splits the row cleanly into at least two cells.
+    /// Returns whether the row has at least two cells and no quoting error, which suggests that
+    /// `separator` is the right one.
     fn has_several_cells(&self) -> bool {
         !self.has_bad_quote && self.row.names.len() > 1
     }
@@ -74,8 +77,9 @@ impl LayoutDetector {
         Self { candidates, title_lengths: Vec::new(), best_guess: None }
     }
 
-    /// Continues the search in `bytes`, which holds the file from its first byte. `is_last` means
-    /// that `bytes` is the whole file. Returns `None` if more input is needed.
+    /// Looks for the file's separator and header in `bytes`, which holds the file from its first
+    /// byte. `is_last` means that `bytes` is the whole file. Returns `None` if more input is
+    /// needed; the next call then resumes the search.
     pub fn detect(
         &mut self,
         bytes: &[u8],
@@ -109,8 +113,8 @@ impl LayoutDetector {
         }
     }
 
-    /// Parses the first row of `bytes` with every candidate separator. Returns the results with the
-    /// most cells first, or `None` if more input is needed.
+    /// Parses the first row of `bytes` once for each candidate separator. The results are sorted by
+    /// their number of cells, highest first. Returns `None` if more input is needed.
     fn read_row(&mut self, bytes: &[u8], is_last: bool) -> Option<Vec<ParsedRow>> {
         for candidate in self.candidates.iter_mut().filter(|candidate| candidate.parsed.is_none()) {
             let length = candidate.scanner.row_length(bytes, is_last)?;
@@ -129,11 +133,12 @@ impl LayoutDetector {
         Some(parses)
     }
 
-    /// Fails if `header`, the first row with all the names in use, is really a data row, or has one
-    /// of those names twice.
+    /// Checks a presumed `header`, which contains every column name that the command line uses.
+    /// Fails if one of those names occurs twice, or if the row is really a data row.
     ///
-    /// Titles are narrower than the header, and a table may have one extra row of headings. So if
-    /// two earlier rows are as wide as `header`, the data has already begun.
+    /// A data row can contain the column names by chance. Above a real header there are only narrow
+    /// title rows, and at most one full-width row of headings. So if two earlier rows have as many
+    /// cells as `header`, the data has already begun.
     fn check_names(&self, header: &ParsedRow, options: &CsvOptions) -> Result<()> {
         if !options.uses_names() {
             return Ok(());
@@ -159,7 +164,8 @@ impl LayoutDetector {
         Ok(())
     }
 
-    /// Builds the layout from `parsed`, the row that settled the separator.
+    /// Builds the file's layout from `parsed`, which is the header row or, in a file without a
+    /// header, the first data row.
     fn finish(&mut self, parsed: ParsedRow, options: &CsvOptions) -> Detected {
         let mut preamble = std::mem::take(&mut self.title_lengths);
         if !options.expects_header() {
@@ -173,8 +179,8 @@ impl LayoutDetector {
         (Layout::new(separator, Some(parsed.row)), preamble)
     }
 
-    /// Makes `row` the best guess if it has more of the required names than the previous guess, or
-    /// as many of them and more non-empty cells.
+    /// Remembers `row` if it looks more like a header than `self.best_guess` does. The row with
+    /// more of the required column names wins. In a tie, the row with more non-empty cells wins.
     fn update_best_guess(&mut self, row: Header, options: &CsvOptions) {
         let likeness = |row: &Header| {
             let found = options.names().filter(|name| !row.columns_named(name).is_empty());
@@ -203,8 +209,8 @@ impl LayoutDetector {
     }
 }
 
-/// Returns an error message that names the required columns missing from `row`, and lists the
-/// columns that `row` has.
+/// Builds the error message for a file with no suitable header. The message lists the required
+/// columns that `row` lacks, and then the columns that `row` has.
 fn missing_columns(row: &Header, options: &CsvOptions) -> String {
     let mut missing = list(options.names().filter(|name| row.columns_named(name).is_empty()));
     if missing.is_empty() {
@@ -220,7 +226,8 @@ fn missing_columns(row: &Header, options: &CsvOptions) -> String {
     )
 }
 
-/// Returns a candidate for the `known` separator, or for each of `SEPARATORS` if none is known.
+/// Returns the separators to try: only the `known` separator if there is one, and otherwise all of
+/// `SEPARATORS`.
 fn candidates(known: Option<u8>, options: &CsvOptions) -> Vec<Candidate> {
     let separators = if known.is_some() { known.as_slice() } else { &SEPARATORS };
     let candidate = |&separator: &u8| Candidate {
@@ -245,8 +252,9 @@ pub fn announced_separator(row: &[u8]) -> Option<u8> {
     }
 }
 
-/// Returns the index of the entry in `parses` that has the file's separator, or `None` if the row
-/// is a title. `parses` holds one row parsed with each candidate, most cells first.
+/// Chooses the file's separator. `parses` holds the same row split at each candidate separator,
+/// sorted from most cells to fewest. Returns the index of the right entry, or `None` if the row is
+/// only a title above the header.
 fn choose(parses: &[ParsedRow], options: &CsvOptions) -> Result<Option<usize>> {
     if options.uses_names() {
         let has_all = |parsed: &ParsedRow| {
@@ -255,8 +263,9 @@ fn choose(parses: &[ParsedRow], options: &CsvOptions) -> Result<Option<usize>> {
         return Ok(parses.iter().position(has_all));
     }
     let highest = options.highest_column();
-    // With `--header` and a column number above 1, a row that fills only its first cell is a title.
-    // A two-column row is an exception, because its second column may simply be unnamed.
+    // Skip a title such as `Sales report,,,`. If the run uses column 2 or higher, a row with text
+    // in only its first cell cannot be the header. The exception is a row of exactly two cells,
+    // which may be a header whose second column is unnamed.
     let names = &parses[0].row.names;
     if options.header && highest > 1 && names.len() != 2 && names[1..].iter().all(String::is_empty)
     {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::Layout;
 use crate::input::framing::BYTE_ORDER_MARK;
 
-/// Tracks the header that was last written to a file, and writes a new header when the rows need a
-/// different one.
+/// Writes CSV headers to the `--dropped` file: one above the first row, and another whenever the
+/// rows come from an input file with a different header.
 pub struct Heading {
     is_file_empty: bool,
     /// The header that was written last, without its line ending. Empty before the first header.

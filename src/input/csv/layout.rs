@@ -48,8 +48,8 @@ impl Layout {
         let named = |name: &str| self.header.as_ref()?.columns_named(name).first().copied();
         match field {
             Field::Column(number) => {
-                // A number that is greater than the number of columns may be a column name, such as
-                // `2024`, so look for it in the header first.
+                // A field such as `2024` may be a column's name and not its number. If the file has
+                // fewer columns than the number, look for a column of that name first.
                 let width = self.header.as_ref().map_or(0, |header| header.names.len());
                 let as_name = (number.get() > width).then(|| named(&number.to_string())).flatten();
                 as_name.or(Some(number.get() - 1))
@@ -68,13 +68,14 @@ impl Layout {
 
     /// Returns whether `row` is an empty line, or contains only separators and empty cells.
     pub fn is_blank(&self, row: &[u8]) -> bool {
-        // Three quotes in a row are part of a cell that contains a quote, so the cell is not empty.
+        // Quotes alone normally mean an empty cell, as in `"",""`. But three consecutive quotes
+        // occur only if a cell contains a literal quote, and such a cell is not empty.
         row.iter().all(|&byte| byte == self.separator || b" \t\"".contains(&byte))
             && !row.windows(3).any(|three| three == br#"""""#)
     }
 
-    /// Checks that `row` has no bad quote and no more cells than the header. Either fault could
-    /// shift cells into the wrong columns. The error describes the fault for the user.
+    /// Fails if `row` has an unclosed or undoubled quote, or has more cells than the header. Either
+    /// fault could shift cells into the wrong columns. The error describes the fault for the user.
     pub fn check(&self, row: &[u8], cells: &mut Cells) -> Result<(), String> {
         let mut scanner = Scanner::new(self.separator, usize::MAX);
         scanner.row_length(row, true);
@@ -125,16 +126,19 @@ impl Header {
     }
 }
 
-/// A quick test that rules out rows that cannot be the header in another form, that is, with a
-/// different column order, letter case, quoting or separator.
+/// A quick test of whether a row might be a variant of the header: the same column names with a
+/// different order, letter case, quoting or separator. Such a row starts a new file, as after `cat
+/// a.csv b.csv`.
 ///
-/// Every row has to be tested, and comparing column names would be too slow. Most data rows fail
-/// this filter at their first or second byte.
+/// Every CSV row has to be checked for being a header, and comparing its cells with the column
+/// names would be too slow. This filter rejects most data rows at their first or second byte.
 #[derive(Debug)]
 pub(super) struct HeaderFilter {
-    /// For each byte value, whether some form of the header could contain that byte.
+    /// For each byte value, whether a header row could contain that byte: a character of the known
+    /// header in either letter case, a separator, a quote, a space or a line ending.
     may_occur: [bool; 256],
-    /// The `checksum` of the header, which is the same for every form of the header.
+    /// The sum of the header's lowercased letters and digits. Reordering or quoting the columns
+    /// does not change the sum.
     checksum: u64,
 }
 
@@ -148,7 +152,8 @@ impl HeaderFilter {
         Self { may_occur, checksum: Self::checksum(header) }
     }
 
-    /// Returns false if `row` is certainly not a form of the header.
+    /// Returns false if `row` certainly does not have the header's column names. If the result is
+    /// true, the caller still has to compare the names.
     #[inline]
     pub fn may_match(&self, row: &[u8]) -> bool {
         row.iter().all(|&byte| self.may_occur[usize::from(byte)])

@@ -6,7 +6,8 @@ use crate::input::Field;
 pub struct CsvOptions {
     /// The separator given with `-F`, or `None` to detect the separator of each file.
     pub separator: Option<u8>,
-    /// Whether `--header` was given, which announces a header even if no column is used by name.
+    /// Whether `--header` was given. Without that option, a file is assumed to have a header only
+    /// if the run refers to a column by name.
     pub header: bool,
     /// Every field that the run uses as a key, as a quota cost or in a command's marker.
     pub fields: Vec<Field>,

@@ -29,7 +29,8 @@ pub enum RowKind {
     Data,
     /// A row with only empty cells. It is paced like any other record, but starts no job.
     Blank,
-    /// A title or a header. It does not count against the rate, and starts no job.
+    /// The header row, or a title row above the header. It does not count against the rate, and
+    /// starts no job.
     Preamble,
 }
 
@@ -44,7 +45,8 @@ enum FileStage {
     Detecting(LayoutDetector),
     Splitting {
         layout: Arc<Layout>,
-        /// The lengths in bytes of the titles and the header that `next_row` has not returned yet.
+        /// The lengths in bytes of the file's first rows, up to and including the header. Detection
+        /// has already parsed these rows, and `next_row` removes each length as it returns the row.
         preamble: VecDeque<usize>,
         scanner: Scanner,
     },
@@ -63,7 +65,8 @@ impl RowSplitter {
         self.stage = FileStage::Detecting(LayoutDetector::new(&self.options));
     }
 
-    /// Returns the layout of the file that contains the row most recently returned by `next_row`.
+    /// Returns the separator and header of the current file, or `None` while they are still being
+    /// detected. They apply to the row that `next_row` returned last.
     pub fn layout(&self) -> Option<&Arc<Layout>> {
         match &self.stage {
             FileStage::Detecting(_) => None,
@@ -120,9 +123,9 @@ impl RowSplitter {
 /// Returns whether `row` starts another CSV file within the same stream, as after `cat a.csv b.csv`
 /// or in a `--dropped` file.
 ///
-/// Containing the names in use is not enough, because data cells may equal those names. The row
-/// must be a `sep=` line, a header with a byte-order mark, or a header with exactly the same
-/// columns as the current header.
+/// A data row may contain column names by chance, so only three kinds of row start a new file: a
+/// `sep=` line, a header with a byte-order mark, and a header with exactly the same columns as the
+/// current header.
 #[inline]
 fn starts_another_file(row: &[u8], layout: &Layout, options: &CsvOptions) -> bool {
     let Some(header) = &layout.header else { return false };
@@ -144,7 +147,8 @@ fn starts_another_file(row: &[u8], layout: &Layout, options: &CsvOptions) -> boo
 /// Prints a warning for each of the first few rows that are malformed or may not be data.
 struct RowWarnings {
     console: Console,
-    /// A reader for each field in use, or `None` if the run has no command.
+    /// A reader for each column that the run uses, to warn about a row that would start a job with
+    /// all of those columns empty. `None` if the run starts no jobs.
     job_fields: Option<Vec<FieldReader>>,
     /// The number of warnings printed so far, at most `MAX_WARNINGS`.
     count: u32,

@@ -14,12 +14,14 @@ pub struct Scanner {
     separator: u8,
     /// An opening quote with no closing quote within this many bytes is treated as never closed.
     longest_cell: usize,
-    /// Whether to keep looking for the closing quote of a cell after finding a stray quote.
+    /// Whether a quoted cell may continue after a quote that should have been doubled, as in `"say
+    /// "hi" twice"`. If false, such a cell is treated as never closed.
     allows_stray_quotes: bool,
     /// The number of bytes of the current row that have been scanned. When more input arrives,
     /// scanning resumes at this offset.
     scanned: usize,
-    /// The quoted cell in which the input ran out, if any.
+    /// If the bytes read so far end inside a quoted cell, the state of that cell, so that the next
+    /// call can resume scanning it.
     cell: Option<QuotedCell>,
     has_bad_quote: bool,
 }
@@ -31,8 +33,8 @@ struct QuotedCell {
     opening: usize,
     /// Whether the cell contains a quote that is not doubled, as `"say "hi" twice"` does.
     has_stray: bool,
-    /// Whether the last stray quote opened an inner quotation, like the quote before `hi` in `"say
-    /// "hi", then go"`. If so, the next quote closes that quotation and not the cell.
+    /// Whether the scan is between a pair of undoubled quotes inside the cell, as at `hi` in `"say
+    /// "hi", then go"`. If so, the next quote ends that pair and does not close the cell.
     is_in_inner_quotes: bool,
 }
 
@@ -48,16 +50,18 @@ impl Scanner {
         }
     }
 
-    /// Creates a scanner for a separator that may be wrong. This scanner gives up on a cell at the
-    /// first stray quote.
+    /// Creates a scanner for trying out a separator that may be wrong. This scanner gives up on a
+    /// quoted cell at the first undoubled quote that does not end the cell.
     ///
-    /// With the wrong separator, every closing quote looks like a stray quote. Searching on for the
-    /// end of the cell would then block on input that is not needed.
+    /// If `"a";"b"` is scanned with a comma as the separator, the quote after `a` does not seem to
+    /// end the cell. A tolerant scanner would search later rows for the closing quote, and could
+    /// wait for input that is not needed.
     pub fn for_guess(separator: u8, longest_cell: usize) -> Self {
         Self { allows_stray_quotes: false, ..Self::new(separator, longest_cell) }
     }
 
-    /// Returns whether the most recently scanned row has an unclosed quote or a stray quote.
+    /// Returns whether the most recently scanned row has a quote that is never closed, or an
+    /// undoubled quote inside a quoted cell.
     pub fn has_bad_quote(&self) -> bool {
         self.has_bad_quote
     }
@@ -105,8 +109,9 @@ impl Scanner {
         Some(length)
     }
 
-    /// Returns whether the byte that follows `before` is the first of a cell, ignoring spaces. Only
-    /// there does a quote open a quoted cell; elsewhere it is text, as in `5" disk`.
+    /// Returns whether a new cell starts right after `before`, the part of the row scanned so far.
+    /// Spaces are ignored. A quote opens a quoted cell only at the start of a cell; elsewhere a
+    /// quote is ordinary text, as in `5" disk`.
     fn starts_cell(&self, before: &[u8]) -> bool {
         let end = before.iter().rposition(|&byte| byte != b' ' || byte == self.separator);
         end.is_none_or(|end| before[end] == self.separator || before[..=end] == *BYTE_ORDER_MARK)
@@ -143,7 +148,8 @@ impl Scanner {
             };
             self.scanned = at + quotes;
             if cell.has_stray && self.starts_cell(&bytes[..at]) {
-                // This quote opens a new cell, so the cell with the stray quote was never closed.
+                // This quote follows a separator, so it opens the next cell. The current cell
+                // already has an undoubled quote, and is taken to be never closed.
                 break false;
             } else if quotes % 2 == 0 {
                 // Each pair of quotes stands for one literal quote in the cell.
@@ -156,7 +162,8 @@ impl Scanner {
                 break false;
             } else {
                 cell.has_stray = true;
-                // A quote right after a letter or digit, as in `5" disk`, opens no quotation.
+                // An undoubled quote usually starts a quoted phrase, as in `say "hi"`, but not when
+                // it directly follows a letter or digit, as in `5" disk`.
                 cell.is_in_inner_quotes = !bytes[at - 1].is_ascii_alphanumeric();
             }
         };
@@ -232,7 +239,8 @@ impl Cells {
             self.unquoted.push(b'"');
             rest = after_doubled;
         }
-        // In a well-formed row, `tail` is empty: the separator follows the closing quote.
+        // Keep any text between the closing quote and the separator, such as the `b` in `"a"b,c`. A
+        // well-formed row has no such text.
         let (tail, rest) = split_unquoted(rest, self.separator);
         self.unquoted.extend_from_slice(tail);
         (&self.unquoted, rest)

@@ -52,23 +52,27 @@ impl KeyPattern {
     }
 }
 
-/// A fast path for patterns of the form `BEFORE(CLASS+)AFTER`, such as `//([^/]+)`.
+/// A fast path for patterns of the form `BEFORE(CLASS+)AFTER`, where `CLASS` is a character class.
+/// An example is `//([^/]+)`.
 ///
-/// The regex engine prefers the first match of `BEFORE`, followed by the longest run of `CLASS`.
-/// This type tries only that split, which avoids the engine's slow tracking of capture groups. If
-/// the split does not match, the caller falls back to the engine.
+/// The regex engine is slow at tracking capture groups. This type avoids them: it finds the first
+/// match of `BEFORE`, takes all the `CLASS` characters that follow, and checks that `AFTER` matches
+/// next. If that works, the engine would have found the same key. If not, the caller falls back to
+/// the engine.
 #[derive(Clone, Debug)]
 struct FastCapture {
     before: meta::Regex,
-    /// For each byte value, whether it is an ASCII character that `CLASS` matches.
+    /// For each byte value, whether it is an ASCII character in the captured character class, such
+    /// as `[^/]` in `//([^/]+)`.
     class: [bool; 256],
-    /// The minimum number of repetitions of `CLASS`: 1 for `+`, and 0 for `*`.
+    /// The minimum number of characters in the capture group: 1 for `([^/]+)`, and 0 for `([^/]*)`.
     min_length: usize,
     after: Option<meta::Regex>,
 }
 
 impl FastCapture {
-    /// Returns `None` unless the pattern `syntax` has the form `BEFORE(CLASS+)AFTER`.
+    /// Builds the fast path for the parsed pattern `syntax`. Returns `None` unless the first
+    /// capture group is a greedily repeated character class, as in `//([^/]+)`.
     fn new(syntax: &Hir) -> Option<Self> {
         let HirKind::Concat(parts) = syntax.kind() else { return None };
         let at = parts.iter().position(|part| part.properties().explicit_captures_len() > 0)?;
@@ -106,7 +110,8 @@ impl FastCapture {
             text[start..].iter().take_while(|&&byte| self.class[usize::from(byte)]).count();
         let end = start + length;
         let rest = || Input::new(text).range(end..).anchored(Anchored::Yes);
-        // A non-ASCII character after the run might belong to the class, so it needs the engine.
+        // `self.class` covers only ASCII. If the key stopped at a non-ASCII character, that
+        // character might belong to the key too, so the full regex engine has to decide.
         let is_match = length >= self.min_length
             && text.get(end).is_none_or(u8::is_ascii)
             && self.after.as_ref().is_none_or(|after| after.is_match(rest()));

@@ -14,17 +14,19 @@ use super::latin1::Latin1;
 #[derive(Clone, Debug)]
 pub struct Matcher {
     regex: Regex,
-    /// A fast search for the literal prefixes that every match must start with. Running it over a
-    /// whole read skips most records, which is much cheaper than running `regex` on each.
+    /// A fast search for the literal text that every match must start with, such as `ERROR` for
+    /// `ERROR \d+`. One such search of the read buffer rules out most records, which is much
+    /// cheaper than running `regex` on each record.
     prefilter: Option<Prefilter>,
     latin1: Latin1,
 }
 
 impl Matcher {
-    /// Compiles `pattern`. Set `have_lines` if records may have several lines, so that `^` and `$`
-    /// match at the start and end of each line.
-    pub fn new(pattern: &str, have_lines: bool) -> anyhow::Result<Self> {
-        let regex = RegexBuilder::new(pattern).multi_line(have_lines).crlf(have_lines).build()?;
+    /// Compiles `pattern`. Set `is_multiline` if records may have several lines, so that `^` and
+    /// `$` match at the start and end of each line.
+    pub fn new(pattern: &str, is_multiline: bool) -> anyhow::Result<Self> {
+        let regex =
+            RegexBuilder::new(pattern).multi_line(is_multiline).crlf(is_multiline).build()?;
         let syntax = ParserBuilder::new().utf8(false).build().parse(pattern)?;
         Ok(Self { regex, prefilter: prefilter(&syntax), latin1: Latin1::new(&syntax) })
     }
@@ -49,8 +51,9 @@ fn prefilter(syntax: &Hir) -> Option<Prefilter> {
     let mut starts = Extractor::new().extract(syntax);
     starts.optimize_for_prefix_by_preference();
     let starts = starts.literals()?;
-    // The prefilter searches undecoded bytes, so the UTF-8 form of `é` would miss the same letter
-    // in Latin-1 input. In UTF-8, every such letter starts with the byte 0xC2 or 0xC3.
+    // Use no prefilter for a pattern with a letter such as `é`. The prefilter would search the raw
+    // input for the letter's UTF-8 bytes, and miss the letter in Latin-1 input. In UTF-8, every
+    // non-ASCII character of Latin-1 starts with the byte 0xC2 or 0xC3.
     if starts.iter().any(|start| memchr2(0xc2, 0xc3, start.as_bytes()).is_some()) {
         return None;
     }
