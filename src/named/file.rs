@@ -126,7 +126,7 @@ impl FileStore {
     /// Creates the bucket's file. Returns `None` if another process has just created the file.
     ///
     /// The file is never created through a symbolic link. Anyone who can write to the directory
-    /// could otherwise make leaky create a group-writable file in a place of treplacement choice.
+    /// could otherwise make leaky create a group-writable file in a place of their choice.
     fn create(&self) -> io::Result<Option<File>> {
         let path = Path::new(".").join(&self.path);
         let directory = path.parent().unwrap_or(&path);
