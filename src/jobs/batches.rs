@@ -12,21 +12,21 @@ use super::settings::JobSettings;
 use crate::input::{Measure, QuotaRule, Segment};
 use crate::pace::{Cost, Demand, Pacer, Schedule, Time};
 
-/// The minimum time that a batch which is not full stays open. It stays open longer if the rate
-/// would not let its job start yet.
+/// How long a partly filled batch waits for more records before it becomes a job. The batch waits
+/// longer if the rate would not let the job start yet.
 const TIME_TO_FILL: Duration = Duration::from_secs(1);
 
 /// Collects records into batches.
 pub struct Batcher {
     command: Arc<Command>,
     max_records: usize,
-    /// The space on the command line that the records of one batch may take.
+    /// The most bytes that the records of one batch may add to the job's command line.
     max_space: ArgumentSpace,
     /// The memory, in bytes, that one batch may take.
     max_memory: u64,
     quotas: Vec<QuotaRule>,
-    /// A private copy of the rate limit. With `schedule`, it estimates when the next batch could
-    /// start. The estimate ignores quotas, pauses and `-j`.
+    /// A copy of the run's pacer. A batch can keep filling until its job could start, and this
+    /// pacer and `schedule` predict that time. The prediction ignores quotas, pauses and `-j`.
     pacer: Pacer,
     schedule: Schedule,
     open: Option<OpenBatch>,
@@ -36,7 +36,7 @@ pub struct Batcher {
 
 /// The batch that is currently collecting records.
 struct OpenBatch {
-    /// The batch's first record. The finished job inherits its metadata.
+    /// The batch's first record. The batch's job takes its key and other metadata from this record.
     first: Segment,
     /// The bytes of all records so far, including their endings.
     bytes: Vec<u8>,
@@ -68,8 +68,9 @@ impl Batcher {
         self.open.as_ref().map(|open| open.deadline)
     }
 
-    /// Adds the record in `segment` to the open batch, and appends any batch that closes to `jobs`.
-    /// A record that cannot be an argument is appended as a job of its own, which will fail.
+    /// Adds the record in `segment` to the batch that is being filled. A batch that becomes
+    /// complete is appended to `jobs`. A record that is invalid as a command-line argument is
+    /// appended to `jobs` alone, so that it fails without failing a whole batch.
     pub fn add(
         &mut self,
         mut segment: Segment,
@@ -114,12 +115,12 @@ impl Batcher {
         }
     }
 
-    /// Closes the open batch, if there is one, and appends it to `jobs`.
+    /// Turns the batch that is being filled, if there is one, into a job, and appends it to `jobs`.
     pub fn close(&mut self, now: Time, jobs: &mut Vec<Segment>) {
         if let Some(OpenBatch { mut first, bytes, mut members, costs, .. }) = self.open.take() {
-            // Charge the estimate only for a batch that could start now. Full batches can arrive
-            // faster than the rate and be dropped, and charging those would move the next deadline
-            // ever further into the future.
+            // `schedule` predicts when the next batch can start, so it advances only for a batch
+            // that could start now. Batches that arrive faster than the rate may be dropped, and
+            // counting those would push the prediction ever further into the future.
             if self.pacer.is_due(self.schedule, 1, now, now) {
                 self.pacer.charge(&mut self.schedule, 1, now, now);
             }
@@ -130,9 +131,11 @@ impl Batcher {
         }
     }
 
-    /// Returns whether `record`, which takes `space` on the command line, can join the open batch.
-    /// The batch must stay within the limits on arguments and memory, and within each quota's whole
-    /// amount, or it could never start. All of its CSV rows must have the same header.
+    /// Returns whether `record` can join the batch that is being filled. `space` is the record's
+    /// size on the command line.
+    ///
+    /// A batch must fit on one command line and in `max_memory`, and its CSV rows must share one
+    /// header. A batch must also cost no more than a whole quota, or it could never start.
     fn fits(&self, record: &Segment, space: ArgumentSpace) -> bool {
         let Some(open) = &self.open else { return true };
         let lacks_ending = record.framing.missing_ending(open.bytes.last().copied()).is_some();

@@ -24,7 +24,8 @@ use crate::pace::{Rate, Reply, Time, Unit};
 use crate::report::{Tally, spell_rate};
 use crate::sys;
 
-/// The minimum time between the first two notices about refusals. It doubles after each notice.
+/// The minimum time between the first two "N tries refused so far" notices. The interval doubles
+/// after each notice, so that a long run prints few of them.
 const FIRST_NOTICE_INTERVAL: Duration = Duration::from_secs(10);
 const LONGEST_NOTICE_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -33,7 +34,8 @@ pub struct FollowUp {
     pub retries: Retries,
     pub bucket: Arc<Bucket>,
     pub tally: Arc<Tally>,
-    /// Takes the jobs that were interrupted or never started, which the main thread reports.
+    /// Sends jobs that were interrupted or never started to the main thread, which reports their
+    /// records as unsent.
     unsent: Sender<Job>,
     fail_run: FailRun,
     has_job_log: bool,
@@ -48,7 +50,8 @@ pub struct FollowUp {
 }
 
 impl FollowUp {
-    /// Jobs that wait for another try are counted in `record_memory`.
+    /// Creates the handler for ended tries. The memory of jobs that wait for a retry is counted in
+    /// `record_memory`.
     pub fn new(
         settings: JobSettings,
         piping: Piping,
@@ -82,15 +85,17 @@ impl FollowUp {
         self.policy.note_turn(job)
     }
 
-    /// Records that the process of a try of `key` has started at `started_at`.
+    /// Records that a try has started for a job with this `key`. If the try uses the last request
+    /// that the server's rate-limit headers allow, the key's other jobs are held back.
     pub fn note_start(&mut self, key: Key, started_at: Time) {
         if let Some(until) = self.policy.note_start(key, started_at) {
             self.bucket.defer(key, until);
         }
     }
 
-    /// Asks the policy what follows the try `ended`, and does it. The try's `claims` are released
-    /// once its output has been written.
+    /// Handles a try that has ended: asks the policy whether the job is finished or runs again, and
+    /// acts on that decision. `claims` reserves the try's slot and memory, and is dropped once the
+    /// try's output has been written.
     pub fn conclude(&mut self, mut ended: Try, claims: Claims, outbox: &mut Outbox) {
         self.check_for_closed_stdout(&mut ended);
         let now = sys::now();
@@ -111,8 +116,8 @@ impl FollowUp {
             self.bucket.defer(job.key(), until);
         }
 
-        // Handing a try to the results thread adds a fifth to the time of a short job, so that is
-        // skipped for a success that leaves nothing to write.
+        // Reporting to the results thread makes a very short job about 20% slower. The report is
+        // therefore skipped if the job succeeded and that thread would have nothing to write.
         let is_silent = decision.next == Next::Succeed && stdout.is_empty() && stderr.is_empty();
         if !is_silent || self.has_job_log || self.has_done_list || self.keeps_order {
             outbox.send(self.report(&job, decision.next.clone(), stdout, Some(claims)));
@@ -128,24 +133,27 @@ impl FollowUp {
         }
     }
 
-    /// Queues `job` for another turn, because the system could not start a process at its turn.
+    /// Queues `job` for another turn, because the system was temporarily unable to start a process.
     pub fn postpone(&mut self, job: Job, turn_at: Time) {
         if self.policy.adapts() {
-            // The turn may have been a probe, and the controller waits for a reply to each probe.
+            // The controller may have counted this turn as its probe, and would then wait for the
+            // server's reply. Report a failure, so that the controller stops waiting.
             self.bucket.record_outcome(job.key(), Reply::Failure, turn_at);
         }
         self.retries.add_at(turn_at, job);
     }
 
-    /// At the end of the run, keeps all waiting jobs as unsent. A job that was waiting for a retry
-    /// is also reported as unfinished, unless `exit` says that `--max-wait` stopped the run.
+    /// Hands all waiting jobs to the main thread as unsent, because the run is ending. A job that
+    /// was waiting for a retry is also named on stderr as unfinished, unless `--max-wait` stopped
+    /// the run.
     pub fn abandon_waiting_jobs(&mut self, exit: Exit, outbox: &mut Outbox) {
         let in_bucket = self.bucket.take_unsent().map(Job::from_segment);
         for job in self.retries.abandon().into_iter().chain(in_bucket) {
             let awaits_retry = self.policy.awaits_retry(&job);
             if awaits_retry && exit == Exit::WaitTooLong {
-                // The job has not failed, and the user chose to leave it for a later run. Its first
-                // try counted it as sent, so that is undone to make it count as unsent.
+                // With `--max-wait`, the user chose to leave this job for a later run, so the job
+                // counts as unsent and not as failed. Take it out of `sent`, where its first try
+                // had counted it.
                 self.tally.update(|counts| counts.sent -= job.segment().counted());
             } else if awaits_retry {
                 let next = Next::Abandon { cause: "it was to be tried again".into() };

@@ -8,11 +8,12 @@ use std::time::SystemTime;
 
 use super::refusals::Response;
 
-/// The number of bytes at the end of the file that are read.
+/// leaky reads at most this many bytes of a `{:headers}` file. They are taken from the end, because
+/// only the last response matters.
 const LONGEST_HEADERS: u64 = 64 << 10;
 
-/// A file with no name, which disappears when leaky and the try have both closed it. Unlike a
-/// pipe, a file never blocks the try, and needs no attention while the try runs.
+/// The anonymous temporary file to which a try writes HTTP headers. A file is used because, unlike
+/// a pipe, it cannot fill up, so leaky need not read it until the try has ended.
 pub struct HeaderFile(File);
 
 impl HeaderFile {

@@ -11,10 +11,11 @@ use crate::input::csv::Layout;
 use crate::input::{Attachment, Framing, Key, Segment, Size};
 use crate::quote::quoted;
 
-/// The number of bytes after which a message cuts a quoted record short.
-const LONGEST_NAME: usize = 80;
+/// A message that quotes a record truncates the record after this many bytes.
+const LONGEST_QUOTE: usize = 80;
 
-/// A segment that has [`Members`] attached.
+/// A record, or a batch of records, for which the command runs. A job is stored as a segment so
+/// that it can wait in the bucket. The segment's attachment, [`Members`], lists the job's records.
 pub struct Job(Segment);
 
 /// The input records that a job consists of.
@@ -32,7 +33,7 @@ pub struct Member {
     pub range: Range<usize>,
     pub number: u64,
     pub is_repeat: bool,
-    /// Whether `--done` skipped the record just before this one.
+    /// Whether the previous input record was skipped because the `--done` list has it.
     pub follows_done: bool,
 }
 
@@ -43,15 +44,16 @@ pub struct Record<'a> {
     pub text: &'a [u8],
     /// The record's place in the input, counting from 1. This is the value of `{#}`.
     pub number: u64,
-    /// Whether the `--done` list needs `number` to tell the record from an equal, earlier record.
+    /// Whether the record's entry in the `--done` list must include `number`, to distinguish the
+    /// record from an earlier record with the same text.
     pub is_repeat: bool,
     pub framing: Framing,
-    /// For a CSV row, the layout of its file.
+    /// For a CSV row, the description of its file's columns. `None` for other records.
     pub layout: Option<&'a Arc<Layout>>,
 }
 
 impl Member {
-    /// Describes the single record in `segment`, with both flags unset.
+    /// Returns a member that covers all of `segment`, which must hold a single record.
     pub fn whole(segment: &Segment, number: u64) -> Self {
         Self { range: 0..segment.bytes().len(), number, is_repeat: false, follows_done: false }
     }
@@ -65,7 +67,8 @@ impl Member {
 }
 
 impl Members {
-    /// Returns the members that are attached to `segment`, which the job list must have produced.
+    /// Returns the members that [`Job::new`] attached to `segment`. Panics if `segment` is not a
+    /// job.
     fn of(segment: &Segment) -> &Self {
         segment.attachment().expect("the job list has made every record a job")
     }
@@ -131,13 +134,14 @@ impl Job {
         Members::of(&self.0).first.number
     }
 
-    /// Returns the range from the number of the job's first record to that of its last.
+    /// Returns the range of record numbers that the job spans, such as `4..7` for records 4 to 6.
     pub fn numbers(&self) -> Range<u64> {
         let Members { first, others } = Members::of(&self.0);
         first.number..others.last().unwrap_or(first).number + 1
     }
 
-    /// Returns whether `--done` skipped the record just before this job.
+    /// Returns whether the input record before this job was skipped because the `--done` list has
+    /// it.
     pub fn follows_done(&self) -> bool {
         Members::of(&self.0).first.follows_done
     }
@@ -165,7 +169,7 @@ impl Job {
 /// Quotes `text` for a message. A long text is cut short at the start of a UTF-8 character.
 pub fn short_quote(text: &[u8]) -> String {
     let starts_character = |&at: &usize| text.get(at).is_some_and(|byte| byte & 0xc0 != 0x80);
-    match (LONGEST_NAME..LONGEST_NAME + 4).find(starts_character) {
+    match (LONGEST_QUOTE..LONGEST_QUOTE + 4).find(starts_character) {
         Some(end) => quoted(&[&text[..end], b"..."].concat()),
         None => quoted(text),
     }

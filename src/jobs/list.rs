@@ -17,11 +17,13 @@ use crate::pace::Time;
 use crate::reader::Filter;
 
 pub struct JobList {
-    /// The entries of the `--done` list. They are freed once no more of them can match.
+    /// The records that earlier runs added to the `--done` list. The list is freed when every entry
+    /// has matched an input record, or when the input ends.
     listed: Listed,
-    /// The number of records that matched an entry of `listed` and have not been reported yet.
-    found: usize,
-    /// This is `Some` if the `--done` list has to tell equal records apart by their numbers.
+    /// The number of records that `--done` has skipped, until a notice reports that number.
+    skipped_as_done: usize,
+    /// Detects records with the same text as an earlier record. This is `Some` only with `--done`
+    /// and a command that uses `{#}`, because equal records are then different jobs.
     repeats: Option<Repeats>,
     batcher: Option<Batcher>,
     has_done_list: bool,
@@ -29,13 +31,15 @@ pub struct JobList {
     last_number: u64,
     /// Whether `--done` skipped the latest record.
     last_was_done: bool,
-    /// Under `--keep-order`, receives the numbers of the records that will get no job.
+    /// With `--keep-order`, tells the results thread which records were skipped or dropped, so that
+    /// it does not wait for their output.
     settled: Option<Settled>,
     console: Console,
 }
 
 impl JobList {
-    /// One batch may use up to `memory` bytes, and so may the search for repeated records.
+    /// Creates the job list. `memory` is a limit in bytes, which applies separately to the size of
+    /// a batch and to the table that detects repeated records.
     pub fn new(
         settings: &JobSettings,
         listed: Listed,
@@ -46,7 +50,7 @@ impl JobList {
         let needs_numbers = settings.done.is_some() && settings.command.uses_number();
         Self {
             listed,
-            found: 0,
+            skipped_as_done: 0,
             repeats: needs_numbers.then(|| Repeats::new(memory)),
             batcher: (settings.batch > 1).then(|| Batcher::new(settings, memory)),
             has_done_list: settings.done.is_some(),
@@ -57,22 +61,24 @@ impl JobList {
         }
     }
 
-    /// Gives `record` the next number. Returns `None` if `--done` lists the record.
-    fn number(&mut self, record: &Segment) -> Option<Member> {
+    /// Numbers `record`, and returns it as a member of a job. Returns `None` if the record must be
+    /// skipped because the `--done` list has it.
+    fn number_unless_done(&mut self, record: &Segment) -> Option<Member> {
         self.last_number += 1;
         let mut member = Member::whole(record, self.last_number);
         let view = member.record(record);
         member.follows_done = self.last_was_done;
         self.last_was_done = self.listed.cross_off(view);
         if self.last_was_done {
-            self.found += 1;
+            self.skipped_as_done += 1;
             return None;
         }
         member.is_repeat = self.repeats.as_mut().is_some_and(|it| it.is_repeat(view.text));
         Some(member)
     }
 
-    /// Adds `record` to the open batch, or appends it to `jobs` if it has to run alone.
+    /// Makes `record` a job and appends it to `jobs`, or with `--batch` adds it to the current
+    /// batch.
     fn add_job(&mut self, mut record: Segment, member: Member, now: Time, jobs: &mut Vec<Segment>) {
         if self.has_done_list && record.text().contains(&0) {
             let fault = "it has a NUL byte, which the --done list cannot hold";
@@ -90,18 +96,19 @@ impl JobList {
         jobs.push(Job::new(record, member, Vec::new()).into_segment());
     }
 
-    /// Under `--keep-order`, lets later results stop waiting for the records with these `numbers`.
+    /// Reports that the records with these `numbers` will produce no output, so that `--keep-order`
+    /// does not wait for them.
     fn settle(&self, numbers: Vec<Range<u64>>) {
         if let Some(settled) = self.settled.as_ref().filter(|_| !numbers.is_empty()) {
             settled.skip(numbers);
         }
     }
 
-    /// Tells the user how many records `--done` has skipped, and frees the list's entries. This is
-    /// called once no more entries can match.
+    /// Tells the user how many records `--done` has skipped, and frees the `--done` entries. Call
+    /// this when every entry has matched a record, or when the input has ended.
     fn report_skipped(&mut self) {
         self.listed = Listed::default();
-        match mem::take(&mut self.found) {
+        match mem::take(&mut self.skipped_as_done) {
             0 => {}
             1 => self.console.notice("skipping 1 job that --done lists"),
             count => self.console.notice(&format!("skipping {count} jobs that --done lists")),
@@ -116,7 +123,7 @@ impl Filter for JobList {
         for record in mem::take(segments) {
             if record.is_preamble() || is_blank(&record) {
                 skipped += record.size();
-            } else if let Some(member) = self.number(&record) {
+            } else if let Some(member) = self.number_unless_done(&record) {
                 self.add_job(record, member, now, segments);
             } else {
                 skipped += record.size();
@@ -130,13 +137,14 @@ impl Filter for JobList {
         }
         for job in segments {
             job.unshare();
-            // A job that can never start makes no request, so it fails without using up a turn.
+            // A job with an invalid record will fail without running its command. It sends no
+            // request, so it need not wait for a turn.
             if job.fault().is_some() {
                 job.role = Role::Exempt;
             }
         }
         self.settle(done_numbers);
-        if are_last || self.found == self.listed.len() {
+        if are_last || self.skipped_as_done == self.listed.len() {
             self.report_skipped();
         }
         skipped

@@ -16,8 +16,8 @@
 //! 4. A job that is to be tried again waits in `retries.rs`, and then returns to the bucket.
 //! 5. `results.rs` writes the job's result to stdout, and then adds the job to the `--done` list.
 //!
-//! Steps 2 to 4 are one event loop on the writer thread, so they need no locks. The loop must never
-//! block, so it leaves all writing to other threads.
+//! Steps 2 to 4 are one event loop on the writer thread, so they need no locks. The loop must not
+//! block while a try is running, so it then leaves all writing to other threads.
 
 mod batches;
 mod command;
@@ -68,7 +68,7 @@ use self::results::{Results, RunLinks};
 pub use self::resume::JobFiles;
 use self::runner::{Request, Runner};
 pub use self::settings::JobSettings;
-use self::settings::{LEAST_MEMORY, SHARES};
+use self::settings::{LEAST_MEMORY, MEMORY_SHARES};
 use self::slots::Slots;
 use crate::bucket::Bucket;
 use crate::console::Console;
@@ -77,11 +77,11 @@ use crate::output::Stamper;
 use crate::report::Tally;
 use crate::sys::{Poller, Threads};
 
-/// How long Ctrl-Z waits for the event loop to stop the jobs. The wait is bounded because the loop
-/// may be blocked on stderr while no job is running.
+/// On Ctrl-Z, the main thread waits at most this long for the event loop to suspend the jobs. The
+/// wait needs a limit because the event loop may be blocked in a write to stderr.
 const TIME_TO_SUSPEND: Duration = Duration::from_secs(1);
 
-/// The parts of the run that the jobs use.
+/// The shared state and the resources that the rest of leaky provides to the job runner.
 pub struct Host {
     pub bucket: Arc<Bucket>,
     pub console: Console,
@@ -96,7 +96,7 @@ pub struct Host {
 pub struct Jobs {
     /// Counts the tries that have started and whose results have not been written yet.
     tries: Pool,
-    /// Receives the jobs that the end of the run interrupted or kept from starting.
+    /// Receives each job that was interrupted, or never started, because the run ended early.
     unsent: Receiver<Job>,
     /// Whether a signal is ending the run. The results thread reads this flag.
     was_signalled: Arc<AtomicBool>,
@@ -107,11 +107,11 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    /// Starts the results thread. Returns the main thread's handle, the outlet for the writer
-    /// thread, and the filter for the reader thread.
+    /// Sets up the running of jobs, and starts the results thread. Returns the main thread's
+    /// handle, the outlet for the writer thread, and the filter for the reader thread.
     ///
-    /// This must be called on the main thread, after signal handlers are installed and before other
-    /// threads start. The bucket must wake the writer through `poller`.
+    /// Call `Jobs::start` on the main thread, after installing signal handlers and before starting
+    /// other threads. The bucket must use `poller` to wake the writer.
     pub fn start(
         settings: JobSettings,
         files: JobFiles,
@@ -124,7 +124,7 @@ impl Jobs {
         let (report_sender, reports) = crossbeam_channel::unbounded();
         let (unsent_sender, unsent) = crossbeam_channel::unbounded();
         let memory = memory.max(LEAST_MEMORY);
-        let share = memory / SHARES;
+        let share = memory / MEMORY_SHARES;
         let (record_memory, output_memory) = (Pool::new(memory - 2 * share), Pool::new(share));
         let bucket_to_stop = bucket.clone();
         let fail_run: FailRun = Arc::new(move |error| {
@@ -176,8 +176,8 @@ impl Jobs {
         self.tries.used() as usize
     }
 
-    /// Records that a signal is ending the run, so that unfinished jobs are named on stderr even if
-    /// the same Ctrl-C has closed stdout.
+    /// Records that a signal is ending the run. leaky normally exits silently when its consumer has
+    /// gone. But Ctrl-C kills the consumer too, and leaky must then still name the unfinished jobs.
     pub fn note_signal(&self) {
         self.was_signalled.store(true, Ordering::Relaxed);
     }
@@ -193,7 +193,8 @@ impl Jobs {
         self.results_thread.interrupt();
     }
 
-    /// Stops all jobs, calls `pause`, and lets the jobs continue when `pause` returns.
+    /// Suspends all running jobs for Ctrl-Z, calls `pause`, and resumes the jobs when `pause`
+    /// returns.
     pub fn suspend(&self, pause: impl FnOnce()) {
         let (sender, stopped) = crossbeam_channel::bounded(0);
         self.request(Request::Suspend(sender));

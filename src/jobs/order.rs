@@ -16,16 +16,18 @@ use super::outbox::{JobResult, Receipt, Report};
 use super::output::{Extent, Output};
 use super::pool::{Claim, Pool};
 
-/// The estimated bytes that each buffered result takes in the map, wherever its output is stored.
+/// The estimated size in bytes of one entry in [`ReorderBuffer::waiting`]. Even a result that has
+/// moved to a temporary file uses this much memory.
 const ENTRY_MEMORY: u64 = 64;
-/// The estimated overhead in bytes of a result that is buffered in memory and not in a file.
+/// The estimated bytes of bookkeeping for each result that `--keep-order` holds in memory.
 const RESULT_MEMORY: usize = size_of::<JobResult>() + 128;
 /// A new temporary file is started only after the current one has reached this many bytes. Disk
 /// space is freed a whole file at a time, when all results in that file have been written.
 const SHORTEST_FILE: u64 = 64 << 20;
 
-/// The numbers of the settled records, shared by the reader thread and the results thread. They are
-/// stored as ranges, so that a flood of drops takes almost no memory.
+/// The numbers of the *settled* records: those that were skipped or dropped, or whose job has
+/// finished. `--keep-order` writes a result once all earlier records are settled. The numbers are
+/// stored as ranges, so that millions of consecutive drops take almost no memory.
 #[derive(Clone)]
 pub struct Settled {
     numbers: Arc<Mutex<RangeSet<u64>>>,
@@ -41,26 +43,29 @@ impl Settled {
         self.numbers.lock().expect("a panic ends the process").insert(numbers);
     }
 
-    /// Settles records that will get no job, and wakes the results thread to check what is due.
+    /// Records that the records in `ranges` were skipped or dropped. Wakes the results thread,
+    /// because later results may have been waiting for those records.
     pub fn skip(&self, ranges: Vec<Range<u64>>) {
         for numbers in ranges {
             self.insert(numbers);
         }
-        // The results thread checks after every report. So if a report is already queued, another
-        // is not needed, and a flood of drops cannot fill the channel.
+        // Any message makes the results thread look for results that it can now write. Sending only
+        // to an empty channel is therefore enough, and keeps a flood of drops from filling the
+        // channel.
         if self.results_thread.is_empty() {
             let _ = self.results_thread.send(Report::Settled);
         }
     }
 
-    /// Returns the lowest record number that is not settled. Numbers start at 1.
+    /// Returns the number of the earliest record that may still produce a result. Numbers start at
+    /// 1.
     pub fn first_unsettled(&self) -> u64 {
         let numbers = self.numbers.lock().expect("a panic ends the process");
         numbers.get(&1).map_or(1, |range| range.end)
     }
 }
 
-/// The results that are waiting for an earlier record to be settled.
+/// The results that `--keep-order` holds back, because an earlier job has not finished yet.
 pub struct ReorderBuffer {
     pub settled: Settled,
     /// The buffered results, by the number of their job's first record.
@@ -77,8 +82,9 @@ pub struct ReorderBuffer {
 
 enum Waiting {
     Memory(Box<(JobResult, Claim)>),
-    /// A result stored as three `u64` values (the record count and the lengths of the next two
-    /// parts), the job's name, its `--done` entries, and its output.
+    /// A result in a temporary file. The extent holds, in order:
+    /// - three `u64` values: the record count, the name's length and the `--done` entries' length,
+    /// - the job's name, its `--done` entries, and its output.
     File(Extent),
 }
 
@@ -95,8 +101,8 @@ impl ReorderBuffer {
         }
     }
 
-    /// Buffers the result of the job `number`. If the result needs a temporary file and that fails,
-    /// the result is kept in memory and the error is returned.
+    /// Buffers the result of the job with this `number`, in memory or in a temporary file. If
+    /// writing the file fails, this keeps the result in memory and returns the error.
     pub fn push(&mut self, number: u64, result: JobResult) -> Result<()> {
         self.entry_memory.grow(ENTRY_MEMORY);
         let size = RESULT_MEMORY + result.receipt.name.len() + result.receipt.entries.len();
@@ -117,13 +123,15 @@ impl ReorderBuffer {
         outcome
     }
 
-    /// Removes and returns the first result, if all records before it are settled.
+    /// Removes and returns the earliest buffered result, unless an earlier record may still produce
+    /// a result.
     pub fn pop_due(&mut self) -> Option<Result<JobResult>> {
         let (&first, _) = self.waiting.first_key_value()?;
         if first < self.settled.first_unsettled() { self.pop_first() } else { None }
     }
 
-    /// Removes and returns the first result. It is an error if the result cannot be read back.
+    /// Removes and returns the earliest buffered result, even if earlier jobs have not finished.
+    /// Returns an error if the result's temporary file cannot be read.
     pub fn pop_first(&mut self) -> Option<Result<JobResult>> {
         let (_, waiting) = self.waiting.pop_first()?;
         self.entry_memory.shrink(ENTRY_MEMORY);
@@ -134,8 +142,8 @@ impl ReorderBuffer {
     }
 
     fn store(&mut self, JobResult { receipt, output }: &JobResult) -> Result<Extent> {
-        // The size limit of a file grows with the amount that is buffered, so that only a few files
-        // are ever open.
+        // A temporary file may grow to half the size of all stored results before a new file is
+        // started. That keeps the number of open files small, however much output is waiting.
         let has_room = self.file_length < SHORTEST_FILE.max(self.bytes_in_files / 2);
         let mut extent = match self.file.upgrade() {
             Some(file) if has_room => {

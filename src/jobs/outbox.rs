@@ -16,9 +16,11 @@ use super::pool::{Claim, Claims, Pool};
 use crate::console::Console;
 use crate::report::StderrWriter;
 
-/// The outbox is full for stdout, or for stderr, when this many bytes wait to be written there.
-const BACKLOG: u64 = 256 << 10;
-/// The bytes of bookkeeping that are added to the backlog for each queued piece of output.
+/// The most bytes that may be queued for leaky's stdout, and separately for its stderr. Beyond this
+/// limit, leaky starts no tries and stops forwarding the jobs' output.
+const MAX_BACKLOG: u64 = 256 << 10;
+/// The estimated bytes of bookkeeping for each queued piece of output. They count toward
+/// [`MAX_BACKLOG`], so that many tiny pieces cannot use unbounded memory.
 const PIECE_OVERHEAD: u64 = 256;
 
 /// A function that ends the run with an error. After it returns, the bucket gives no more turns.
@@ -31,19 +33,22 @@ pub enum StdStream {
     Stderr = 2,
 }
 
-/// A message to the results thread, which drops any claim in it after handling the message.
+/// A message to the results thread. A [`Claim`] in a message keeps memory or a slot reserved until
+/// that thread has handled the message.
 pub enum Report {
     /// A line for the `--joblog` file.
     Log(Vec<u8>),
-    /// Whole lines from the stdout of a running job, with their claim on the backlog.
+    /// Complete lines from the stdout of a running job. The [`Claim`] counts their bytes as queued
+    /// until they have been written.
     Lines(Output, Claim),
     /// A try has ended, or a job that was waiting for a retry has been abandoned.
     Try(Box<TryReport>, Option<Claims>),
-    /// Records were skipped or dropped, so results that were waiting for them under `-k` may be due.
+    /// Records were skipped or dropped, so `--keep-order` may now be able to write later results.
     Settled,
     /// The run has to end with this error.
     Halt(anyhow::Error),
-    /// The last report of the run. Dropping the claim tells the event loop that all is written.
+    /// The last message of the run. The results thread drops the [`Claim`] when it has written all
+    /// output, and the event loop waits for that.
     Finish(Claim),
 }
 
@@ -54,16 +59,18 @@ pub struct TryReport {
     pub numbers: Range<u64>,
 }
 
-/// The stdout of a try, and the facts that are needed to account for the job once that is written.
+/// The stdout of a try, with the details that are needed to report its job as done or as failed.
 pub struct JobResult {
     pub receipt: Receipt,
     pub output: Output,
 }
 
-/// The part of a job that is kept until the job's output has been written.
+/// The details that are needed to report a job as done or as failed. They outlive the job, because
+/// writing the job's output can still fail.
 #[derive(Debug, PartialEq)]
 pub struct Receipt {
-    /// The number of the job's records. It is set to 0 once they have been counted as failed.
+    /// How many records the job has. This becomes 0 when the records are counted as failed, so that
+    /// they cannot be counted twice.
     pub records: u64,
     /// The job's name in messages.
     pub name: String,
@@ -81,6 +88,7 @@ pub struct Outbox {
     tries: Pool,
     stdout_backlog: Pool,
     stderr_backlog: Pool,
+    /// Whether an error is ending the run: the policy has halted it, or output could not be stored.
     has_halted: bool,
 }
 
@@ -92,8 +100,8 @@ impl Outbox {
             reports,
             event_loop,
             tries,
-            stdout_backlog: Pool::new(BACKLOG),
-            stderr_backlog: Pool::new(BACKLOG),
+            stdout_backlog: Pool::new(MAX_BACKLOG),
+            stderr_backlog: Pool::new(MAX_BACKLOG),
             has_halted: false,
         }
     }
@@ -125,8 +133,8 @@ impl Outbox {
 
     pub fn write_to_stderr(&mut self, text: Vec<u8>) {
         if self.tries.used() == 0 && self.stderr_backlog.used() == 0 {
-            // With no job to watch, the loop may block. Writing directly puts `text` before
-            // anything that the next job writes.
+            // No job is running, so it does no harm if this write blocks the event loop. Writing
+            // directly ensures that `text` appears before any stderr of the next job.
             self.console.write(&text);
         } else {
             self.queue_for_stderr(text.len() as u64, move |console| console.write(&text));
@@ -137,13 +145,14 @@ impl Outbox {
         self.queue_for_stderr(0, move |console| console.notice(&message));
     }
 
-    /// Sends a line for the job log. Unlike [`Self::send`], this does not wait for stderr, so the
-    /// log shows a time-out even while stderr is blocked.
+    /// Sends a line for the `--joblog` file to the results thread at once. The line does not wait
+    /// for queued stderr output, so the log stays current even if stderr is blocked.
     pub fn log(&self, entry: Vec<u8>) {
         let _ = self.reports.send(Report::Log(entry));
     }
 
-    /// Prevents further tries at once, and ends the run with `error` after the earlier reports.
+    /// Stops new tries from starting, and ends the run with `error` once the results thread has
+    /// handled all earlier messages.
     pub fn halt(&mut self, error: anyhow::Error) {
         self.has_halted = true;
         self.send(Report::Halt(error));
@@ -156,7 +165,7 @@ impl Outbox {
         self.stderr.when_done(move || _ = reports.send(report));
     }
 
-    /// Has the stderr thread call `write`, and counts `length` bytes as backlog until it returns.
+    /// Runs `write` on the stderr thread. `length` bytes count as queued until `write` returns.
     fn queue_for_stderr(&mut self, length: u64, write: impl FnOnce(&Console) + Send + 'static) {
         let claim = self.stderr_backlog.claim(length + PIECE_OVERHEAD);
         let event_loop = self.event_loop.clone();

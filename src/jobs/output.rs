@@ -16,12 +16,14 @@ use crate::quote::quoted_name;
 /// An output of more bytes than this moves to a temporary file, so that one large output does not
 /// use up the memory for many small ones.
 const LARGEST_IN_MEMORY: usize = 1 << 20;
-/// The number of bytes that are read back from a file, or tagged, at a time.
-const PIECE: usize = 128 << 10;
+/// Buffered output is read from its temporary file, and prefixed for `--tag`, in pieces of this
+/// many bytes.
+const PIECE_SIZE: usize = 128 << 10;
 
 pub struct Output {
     storage: Storage,
-    /// Accounts for the capacity of the buffer while the output is in memory.
+    /// Counts the in-memory buffer against the jobs' memory limit. The amount is zero once the
+    /// output has moved to a file.
     claim: Claim,
     /// The `--tag` prefix. It is inserted when the output is read back, so that the event loop does
     /// not have to do that work.
@@ -32,9 +34,9 @@ pub struct Output {
 #[derive(Clone)]
 pub struct Tag {
     pub text: Arc<[u8]>,
-    /// A second byte that ends a line, besides newline. It is CR on stderr, where progress meters
-    /// use CR, and newline on stdout.
-    pub other_ending: u8,
+    /// A byte that ends a line in addition to `\n`. For stderr this is `\r`, which progress meters
+    /// write. For stdout it is `\n` again, so that no other byte ends a line.
+    pub extra_line_ending: u8,
 }
 
 enum Storage {
@@ -94,23 +96,26 @@ impl Output {
         self.store(bytes)
     }
 
-    /// Appends `bytes`, and returns the whole output, leaving `self` empty. The caller writes the
-    /// result at once, so it is never moved to a file.
+    /// Returns the buffered output followed by `bytes`, and leaves `self` empty. Unlike
+    /// [`Self::append`], this never creates a temporary file, because the output is about to be
+    /// written.
     pub fn take_with(&mut self, bytes: &[u8]) -> Result<Self> {
         self.store(bytes)?;
         let empty = Self::new(self.tag.clone(), self.claim.pool());
         Ok(mem::replace(self, empty))
     }
 
-    /// Calls `take` with each successive piece of the output, with tags inserted. No piece is
-    /// empty. Tagged output always ends in a line ending.
+    /// Passes the output to the callback `take` in non-empty pieces. With `--tag`, each line gets
+    /// its prefix, and an unfinished last line gets a newline.
     pub fn read(&self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let Some(Tag { text, other_ending }) = &self.tag else { return self.read_stored(take) };
-        let ends_line = |byte: u8| byte == b'\n' || byte == *other_ending;
+        let Some(Tag { text, extra_line_ending }) = &self.tag else {
+            return self.read_stored(take);
+        };
+        let ends_line = |byte: u8| byte == b'\n' || byte == *extra_line_ending;
         let (mut tagged, mut last) = (Vec::new(), b'\n');
         self.read_stored(|piece| {
             let mut start = 0;
-            let ends = memchr2_iter(b'\n', *other_ending, piece).map(|at| at + 1);
+            let ends = memchr2_iter(b'\n', *extra_line_ending, piece).map(|at| at + 1);
             for end in ends.chain([piece.len()]) {
                 let line = &piece[mem::replace(&mut start, end)..end];
                 let Some(&line_end) = line.last() else { break };
@@ -119,7 +124,7 @@ impl Output {
                 }
                 tagged.extend_from_slice(line);
                 last = line_end;
-                if tagged.len() >= PIECE {
+                if tagged.len() >= PIECE_SIZE {
                     take(&tagged)?;
                     tagged.clear();
                 }
@@ -163,7 +168,7 @@ impl Output {
             Storage::Memory(bytes) => take(bytes),
             Storage::File(extent) => {
                 let mut rest = Extent { file: extent.file.clone(), ..*extent };
-                let mut buffer = vec![0; self.len().min(PIECE as u64) as usize];
+                let mut buffer = vec![0; self.len().min(PIECE_SIZE as u64) as usize];
                 while rest.start < rest.end {
                     buffer.truncate((rest.end - rest.start) as usize);
                     rest.take_front(&mut buffer)?;

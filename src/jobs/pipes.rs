@@ -15,8 +15,8 @@ use crate::sys::{PipeSize, Poller};
 
 /// The number of bytes kept from the end of a job's stderr, for the policy and the job log.
 const STDERR_TAIL: usize = 8 << 10;
-/// A job's pipe is enlarged to `bytes read so far / OUTPUT_PER_PIPE_BYTE`. Linux limits the total
-/// size of one user's pipes, so only a job with a large output gets a large pipe.
+/// A larger pipe speeds up a job with much output, but Linux limits the total size of a user's
+/// pipes. So a pipe grows with the job's output: `pipe size = bytes read / OUTPUT_PER_PIPE_BYTE`.
 const OUTPUT_PER_PIPE_BYTE: u64 = 64;
 
 /// Says which of a job's streams go through a pipe to leaky. Output is collected through pipes and
@@ -41,11 +41,10 @@ pub enum Passing {
 
 /// The result of reading from a job's pipe.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flow {
+pub enum ReadOutcome {
     /// Some bytes were read, and the pipe may hold more.
     Data,
-    /// The pipe is empty or closed. A short read does not prove this, because a pipe in `O_DIRECT`
-    /// mode returns one packet for each read.
+    /// The pipe is empty or closed.
     Empty,
     /// The pipe was not read, because too much output is waiting for leaky's own stdout or stderr.
     Blocked,
@@ -57,10 +56,11 @@ pub enum Flow {
 pub struct OutputPipe {
     pub stream: StdStream,
     passing: Passing,
-    /// `None` after the pipe has been closed, and if the job writes directly to our own stream.
+    /// The pipe's read end. It is `None` once closed, or if the job inherited leaky's own stream.
     pipe: Option<PipeReader>,
     pipe_size: PipeSize,
-    /// Whether the poller has reported data and no read has found the pipe empty since.
+    /// Whether the pipe may have unread data. A poller event sets this flag, and a read that finds
+    /// the pipe empty clears it.
     is_readable: bool,
     bytes_read: u64,
     /// The output that has been read and not yet passed to the outbox.
@@ -77,7 +77,8 @@ pub struct InputPipe {
 }
 
 impl Piping {
-    /// Chooses the least buffering that the options allow.
+    /// Chooses how to connect each stream of a job. Output is buffered only if an option needs
+    /// that.
     pub fn choose(settings: &JobSettings, console: &Console) -> Self {
         let may_retry = settings.detector.is_some() || settings.retry.retries > 0;
         let may_run_again = may_retry || settings.done.is_some();
@@ -101,14 +102,14 @@ impl Piping {
         Self { stdin: settings.stdin, stdout, stderr }
     }
 
-    /// Returns the bytes that each try needs for the end of its stderr.
+    /// Returns the bytes of memory that each try uses to remember the last part of its stderr.
     pub fn tail_memory(self) -> u64 {
         if self.stderr == Passing::Direct { 0 } else { STDERR_TAIL as u64 }
     }
 
     /// Returns the maximum number of files that leaky has open for one try: its pipes, and a
     /// temporary file for each stream that is buffered.
-    pub fn files_per_job(self) -> u64 {
+    pub fn files_per_try(self) -> u64 {
         let files = |passing| match passing {
             Passing::Direct => 0,
             Passing::ByLine | Passing::AtEnd => 2,
@@ -117,8 +118,9 @@ impl Piping {
     }
 }
 
-/// Returns the byte that ends a line on `stream`, besides newline. Progress meters on stderr use CR.
-fn other_ending(stream: StdStream) -> u8 {
+/// Returns the byte that ends a line in addition to `\n`. For stderr this is `\r`, which progress
+/// meters write. Stdout has no such byte, so its result is `\n`.
+fn extra_line_ending(stream: StdStream) -> u8 {
     match stream {
         StdStream::Stdout => b'\n',
         StdStream::Stderr => b'\r',
@@ -140,7 +142,7 @@ impl OutputPipe {
         if let Some(pipe) = &pipe {
             poller.watch_input(pipe, token)?;
         }
-        let other_ending = other_ending(stream);
+        let extra_line_ending = extra_line_ending(stream);
         let our_end = Self {
             stream,
             passing,
@@ -148,7 +150,7 @@ impl OutputPipe {
             pipe_size: PipeSize::default(),
             is_readable: false,
             bytes_read: 0,
-            output: Output::new(tag.map(|text| Tag { text, other_ending }), memory),
+            output: Output::new(tag.map(|text| Tag { text, extra_line_ending }), memory),
             tail: Vec::new(),
         };
         Ok((our_end, job_end))
@@ -166,48 +168,50 @@ impl OutputPipe {
         self.is_readable
     }
 
-    /// Records that the poller has reported data. Returns false if the pipe was already marked.
+    /// Records that the pipe has data to read. Returns false if that was already known.
     pub fn mark_readable(&mut self) -> bool {
         !std::mem::replace(&mut self.is_readable, true)
     }
 
-    /// Reads from the pipe once, unless the outbox has no room for the output.
-    pub fn read_once(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> Flow {
+    /// Reads from the pipe once, unless too much output is already queued for leaky's own stream.
+    pub fn read_once(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> ReadOutcome {
         if self.passing != Passing::AtEnd && outbox.is_full(self.stream) {
-            return Flow::Blocked;
+            return ReadOutcome::Blocked;
         }
-        let flow = self.read(buffer, outbox);
-        self.is_readable = flow == Flow::Data;
-        flow
+        // Even a short read may leave data in the pipe, because a pipe in `O_DIRECT` mode returns
+        // only one packet for each read.
+        let outcome = self.read(buffer, outbox);
+        self.is_readable = outcome == ReadOutcome::Data;
+        outcome
     }
 
-    /// Reads everything that is in the pipe now, and notices if the pipe then closes. This returns
-    /// even if another process keeps writing.
-    pub fn drain(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> Flow {
+    /// Reads the data that is in the pipe now, and then reads once more to detect the end of the
+    /// stream. The amount is bounded, so this returns even if a background process keeps writing.
+    pub fn drain(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> ReadOutcome {
         let unread = self.pipe.as_ref().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok());
         let last = self.bytes_read + unread.unwrap_or(0);
         loop {
-            let flow = self.read(buffer, outbox);
-            if flow != Flow::Data || self.bytes_read > last {
-                return flow;
+            let outcome = self.read(buffer, outbox);
+            if outcome != ReadOutcome::Data || self.bytes_read > last {
+                return outcome;
             }
         }
     }
 
-    /// Returns the output that has not been passed on, and the last bytes of the stream if it is
-    /// stderr.
+    /// Returns the output that is still buffered, and the last [`STDERR_TAIL`] bytes that were
+    /// read. The second part is empty for stdout.
     pub fn into_parts(self) -> (Output, Vec<u8>) {
         (self.output, self.tail)
     }
 
-    fn read(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> Flow {
-        let Some(pipe) = &mut self.pipe else { return Flow::Empty };
+    fn read(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> ReadOutcome {
+        let Some(pipe) = &mut self.pipe else { return ReadOutcome::Empty };
         let count = match pipe.read(buffer) {
             Ok(count @ 1..) => count,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Flow::Empty,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return ReadOutcome::Empty,
             _ => {
                 self.pipe = None;
-                return Flow::Empty;
+                return ReadOutcome::Empty;
             }
         };
         self.bytes_read += count as u64;
@@ -217,12 +221,13 @@ impl OutputPipe {
         if let Err(error) = self.keep(&buffer[..count], outbox) {
             outbox.halt(error);
             self.pipe = None;
-            return Flow::Lost;
+            return ReadOutcome::Lost;
         }
-        Flow::Data
+        ReadOutcome::Data
     }
 
-    /// Passes on the part of `bytes` that `self.passing` allows, and buffers the rest.
+    /// Handles `bytes` that were just read. With line buffering, complete lines are sent to the
+    /// outbox. All other bytes are buffered.
     fn keep(&mut self, bytes: &[u8], outbox: &mut Outbox) -> Result<()> {
         if self.stream == StdStream::Stderr {
             let fresh = &bytes[bytes.len().saturating_sub(STDERR_TAIL)..];
@@ -231,9 +236,8 @@ impl OutputPipe {
         }
         let ready = match self.passing {
             Passing::AtEnd => 0,
-            Passing::ByLine => {
-                memchr::memrchr2(b'\n', other_ending(self.stream), bytes).map_or(0, |at| at + 1)
-            }
+            Passing::ByLine => memchr::memrchr2(b'\n', extra_line_ending(self.stream), bytes)
+                .map_or(0, |at| at + 1),
             Passing::Direct => bytes.len(),
         };
         if ready > 0 {
@@ -244,8 +248,8 @@ impl OutputPipe {
 }
 
 impl InputPipe {
-    /// Creates the pipe, and writes as much of `bytes` as fits. Returns leaky's end, or `None` if
-    /// everything has been written, and the job's end.
+    /// Creates a pipe for a job's stdin, and writes as much of `bytes` as fits. Returns the pair
+    /// (leaky's end, the job's end). leaky's end is `None` if all of `bytes` has been written.
     pub fn open(
         bytes: Vec<u8>,
         poller: &Poller,

@@ -6,21 +6,21 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// A shared counter with a soft limit. Claiming always succeeds, so a caller that is able to wait
-/// checks [`Self::is_used_up`] first. Clones share the counter.
+/// Counts the use of a resource, such as memory, across threads. Clones share the count. The limit
+/// is not enforced: [`Self::claim`] always succeeds, so callers check [`Self::is_used_up`] first.
 #[derive(Clone)]
 pub struct Pool {
     used: Arc<AtomicU64>,
     pub limit: u64,
 }
 
-/// An amount that counts as used in a pool until this value is dropped.
+/// A reservation of part of a [`Pool`]. Dropping the claim returns the amount to the pool.
 pub struct Claim {
     pool: Pool,
     amount: u64,
 }
 
-/// The claims that a try holds from its start until its result has been written.
+/// Reserves a slot and memory for one try, from its start until its output has been written.
 pub struct Claims {
     pub _try: Claim,
     pub _memory: Claim,

@@ -10,7 +10,7 @@ use super::command::Command;
 use super::job::Job;
 use super::list::JobList;
 use super::resume::Listed;
-use super::settings::{JobSettings, LEAST_MEMORY, SHARES};
+use super::settings::{JobSettings, LEAST_MEMORY, MEMORY_SHARES};
 use crate::console::Console;
 use crate::input::{Framing, Segment};
 use crate::quote::{printf_command, quoted_name, shell_command};
@@ -23,8 +23,8 @@ pub struct ShellLines {
 }
 
 impl ShellLines {
-    /// Returns the formatter, and the job list that selects the records to run. The `--done` file
-    /// is read if it exists, but is neither created nor changed. `memory` is in bytes.
+    /// Prepares a dry run. Returns the formatter, and the [`JobList`] that turns records into jobs.
+    /// The `--done` file is read, but never created or changed. `memory` is a limit in bytes.
     pub fn open(
         settings: &JobSettings,
         framing: Framing,
@@ -43,7 +43,8 @@ impl ShellLines {
                 listed = Listed::read(&file, framing, memory).with_context(cannot_use)?;
             }
         }
-        let list = JobList::new(settings, listed, memory.max(LEAST_MEMORY) / SHARES, None, console);
+        let list =
+            JobList::new(settings, listed, memory.max(LEAST_MEMORY) / MEMORY_SHARES, None, console);
         Ok((Self { command: settings.command.clone(), stdin: settings.stdin }, list))
     }
 

@@ -20,7 +20,7 @@ use super::command::CommandLine;
 use super::header_file::HeaderFile;
 use super::job::Job;
 use super::outbox::{Outbox, StdStream};
-use super::pipes::{Flow, InputPipe, OutputPipe, Piping};
+use super::pipes::{InputPipe, OutputPipe, Piping, ReadOutcome};
 use super::pool::{Claims, Pool};
 use super::settings::JobSettings;
 use super::tries::{Ending, Try};
@@ -33,15 +33,16 @@ const TRY: &str = "LEAKY_TRY";
 /// The environment variable that tells a job how many records of its key were dropped before it.
 const DROPPED: &str = "LEAKY_DROPPED";
 /// The time between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(1);
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
 /// After a process has ended, a background process such as `tee` may still hold its stdout. The
 /// output counts as complete once that pipe has been quiet for this long.
-const QUIET: Duration = Duration::from_secs(1);
+const QUIET_PERIOD: Duration = Duration::from_secs(1);
 /// Output that is still arriving this long after its process ended is cut off, and the try fails.
 const LONGEST_LINGER: Duration = Duration::from_secs(10);
 /// The size of one read from a job's pipe, which is a pipe's default capacity.
 const READ_SIZE: usize = 64 << 10;
-/// The poller identifies a pipe by a token: `try ID * TOKENS_PER_TRY + the job's file descriptor`.
+/// The number of poller tokens for each try: one each for its stdin (0), stdout (1) and stderr (2).
+/// A token identifies a pipe: `token = try ID * TOKENS_PER_TRY + stream number`.
 const TOKENS_PER_TRY: usize = 3;
 /// The poller's token for SIGCHLD. No pipe has this token, because try IDs start at 1.
 const CHILD_ENDED: usize = 0;
@@ -52,9 +53,11 @@ type TryId = usize;
 pub struct Processes {
     pub piping: Piping,
     timeout: Option<Duration>,
-    /// The file descriptor under which each try gets its file for `{:headers}`, if that is used.
+    /// The file descriptor on which each try inherits its `{:headers}` file. It is `None` if the
+    /// command has no such marker.
     headers_descriptor: Option<RawFd>,
-    /// Whether successful tries are returned in the order of their starts, as `-j1` promises.
+    /// Whether [`Self::wait`] must return successful tries in the order in which they started. This
+    /// is true with `-j1`, where results must be in input order.
     keeps_start_order: bool,
     output_memory: Pool,
     poller: Poller,
@@ -67,15 +70,17 @@ pub struct Processes {
     /// Every try that has started and has not been returned by `wait` yet.
     running: BTreeMap<TryId, Box<Process>>,
     alive: AliveCount,
-    /// No process in `running` has a deadline before this time.
+    /// The earliest time at which a process can time out, or at which leaky can stop waiting for an
+    /// exited process's stdout. The real deadline may be later.
     next_deadline: Time,
-    /// The tokens of the pipes that may have more to read. The poller reports only new data, so a
-    /// pipe stays in this queue until a read finds it empty.
+    /// The poller tokens of the pipes that may have unread data. The poller is edge-triggered and
+    /// reports data only once, so a pipe stays in this queue until a read finds it empty.
     readable: VecDeque<usize>,
-    /// Whether a pipe in `readable` can be read now, without waiting for our own stdout or stderr.
+    /// Whether any pipe in `readable` can be read at once. This is false if all of those pipes must
+    /// wait for leaky's own stdout or stderr to catch up.
     can_read_now: bool,
-    /// The process groups that have had SIGTERM, each with the time for its SIGKILL, earliest first.
-    /// A group can outlive its try, so this is not part of `running`.
+    /// The process groups that were sent SIGTERM, each with the time at which to send SIGKILL,
+    /// earliest first. A group stays here after its try has ended, if background processes remain.
     awaiting_sigkill: VecDeque<(Time, Child)>,
 }
 
@@ -102,7 +107,8 @@ struct Process {
 enum State {
     /// The process is running, and will be terminated at `timeout_at`, which may be `Time::NEVER`.
     Alive { timeout_at: Time },
-    /// The process has had SIGTERM. `ending` is the variant of [`Ending`] that says why.
+    /// leaky has sent SIGTERM to the process. `ending` records the reason, such as
+    /// `Ending::TimedOut`, and is applied to the exit status later.
     Terminating { ending: fn(Status) -> Ending },
     /// The process has been reaped, but a background process may still hold its stdout open.
     Exited(Exited),
@@ -111,9 +117,11 @@ enum State {
 struct Exited {
     ending: Ending,
     duration: Duration,
-    /// When stdout counts as complete, unless more output arrives before then.
+    /// When leaky stops waiting for a background process to write more to the job's stdout. Each
+    /// new output postpones this time.
     quiet_at: Time,
-    /// When stdout is cut off, even if output is still arriving.
+    /// When leaky closes the job's stdout and fails the try, if a background process is still
+    /// writing.
     cut_off_at: Time,
 }
 
@@ -125,8 +133,9 @@ struct AliveCount {
 }
 
 impl Processes {
-    /// This must be called on the main thread before other threads start, because they have to
-    /// inherit a signal mask that blocks SIGCHLD. Buffered output is counted in `output_memory`.
+    /// Creates an empty set of processes, whose buffered output will be counted in `output_memory`.
+    /// Call this on the main thread before starting other threads: it blocks SIGCHLD, and every
+    /// thread must inherit that signal mask.
     pub fn new(
         settings: &JobSettings,
         piping: Piping,
@@ -159,7 +168,7 @@ impl Processes {
     /// Raises the limit on open files so that `tries` tries can run at once, if the system allows
     /// it. Returns the number of tries that the new limit permits, from 1 to `tries`.
     pub fn raise_file_limit(&mut self, tries: u64) -> u64 {
-        let each = self.piping.files_per_job() + u64::from(self.headers_descriptor.is_some());
+        let each = self.piping.files_per_try() + u64::from(self.headers_descriptor.is_some());
         let files = self.spawner.allow_files(tries.saturating_mul(each));
         files.checked_div(each).unwrap_or(tries).clamp(1, tries)
     }
@@ -182,9 +191,9 @@ impl Processes {
         self.running.is_empty()
     }
 
-    /// Returns whether any process is left in the groups that have had SIGTERM. The caller has to
-    /// poll this, because those processes are not our children and their end raises no SIGCHLD.
-    pub fn has_leftovers(&self) -> bool {
+    /// Returns whether a terminated job has left background processes that are still running. The
+    /// caller must poll, because leaky is not their parent and gets no SIGCHLD when they exit.
+    pub fn has_surviving_processes(&self) -> bool {
         self.awaiting_sigkill.iter().any(|(_, child)| child.group_exists())
     }
 
@@ -232,8 +241,8 @@ impl Processes {
         self.running.insert(self.last_id, Box::new(process));
     }
 
-    /// Sleeps until something happens or `until` is reached. Then moves input and output, reaps
-    /// processes and enforces deadlines. Returns the tries that have ended, with their claims.
+    /// Sleeps until an event arrives, or at most until the time `until`. Then services the jobs'
+    /// pipes, reaps exited processes and enforces time-outs. Returns the tries that have ended.
     pub fn wait(&mut self, until: Option<Time>, outbox: &mut Outbox) -> Vec<(Try, Claims)> {
         let mut got_sigchld = false;
         for token in self.poller.wait(Time::sooner(until, self.wake_at())) {
@@ -263,19 +272,21 @@ impl Processes {
         ended.into_iter().map(|id| self.remove(id, outbox)).collect()
     }
 
-    /// Sends SIGTERM to every job, and interrupts the tries whose stdout is still held open.
+    /// Ends all tries because the run is ending. Each running process gets SIGTERM. If a process
+    /// has exited but a background process holds its stdout, leaky stops waiting for that output.
     pub fn terminate_all(&mut self) {
         for process in self.running.values_mut() {
             if !matches!(process.state, State::Exited(_)) || process.spawned.stdout.is_open() {
                 process.terminate(Ending::Interrupted, &mut self.awaiting_sigkill);
             }
         }
-        // A try whose process had already exited has now ended, but no event will report that.
+        // The loop above may have ended a try whose process had already exited. No SIGCHLD will
+        // arrive for that try, so wake the poller to make `wait` return it.
         self.poller.waker().wake();
     }
 
-    /// Stops all jobs, calls `pause`, and then lets the jobs continue. Every deadline is moved back
-    /// by the length of the pause.
+    /// Suspends all running jobs for Ctrl-Z, calls `pause`, and then resumes the jobs. Time-outs
+    /// and other deadlines are postponed by the time spent suspended.
     pub fn suspend(&mut self, pause: impl FnOnce()) {
         // SIGSTOP is used because a job could catch or ignore SIGTSTP.
         self.signal_alive(Signal::STOP);
@@ -307,7 +318,7 @@ impl Processes {
         }
     }
 
-    /// Returns when `wait` has work to do even if no event arrives.
+    /// Returns the time at which [`Self::wait`] must wake up even if no event arrives.
     fn wake_at(&self) -> Option<Time> {
         if self.can_read_now {
             return Some(Time::LONG_AGO);
@@ -324,23 +335,26 @@ impl Processes {
             let token = self.readable.pop_front().expect("the loop runs once for each token");
             let Some(process) = self.running.get_mut(&(token / TOKENS_PER_TRY)) else { continue };
             let pipe = process.pipe(token);
-            let flow = pipe.read_once(&mut self.buffer, outbox);
+            let outcome = pipe.read_once(&mut self.buffer, outbox);
             if pipe.stream == StdStream::Stdout
                 && let State::Exited(exited) = &mut process.state
             {
-                exited.quiet_at = sys::now() + QUIET;
-                // The job is not to blame for time that is spent waiting for our own stdout.
-                if flow == Flow::Blocked {
+                exited.quiet_at = sys::now() + QUIET_PERIOD;
+                // leaky itself has stopped reading, because its own stdout is backed up. That is
+                // not the job's fault, so restart the time limit for the job's remaining output.
+                if outcome == ReadOutcome::Blocked {
                     exited.cut_off_at = sys::now() + LONGEST_LINGER;
                 }
             }
-            match flow {
-                Flow::Data => self.readable.push_back(token),
-                Flow::Blocked => blocked.push(token),
-                Flow::Empty => {}
-                Flow::Lost => process.terminate(Ending::OutputLost, &mut self.awaiting_sigkill),
+            match outcome {
+                ReadOutcome::Data => self.readable.push_back(token),
+                ReadOutcome::Blocked => blocked.push(token),
+                ReadOutcome::Empty => {}
+                ReadOutcome::Lost => {
+                    process.terminate(Ending::OutputLost, &mut self.awaiting_sigkill)
+                }
             }
-            if flow != Flow::Blocked && sys::now() >= until {
+            if outcome != ReadOutcome::Blocked && sys::now() >= until {
                 break;
             }
         }
@@ -352,8 +366,8 @@ impl Processes {
 
     /// Moves the process `child`, which has just been reaped, to the state `Exited`.
     fn note_exit(&mut self, child: Child, status: Status, outbox: &mut Outbox) {
-        // An exited process is skipped because the system may have reused its process ID. There is
-        // no match for a child that a shell started before it replaced itself with leaky.
+        // The search skips processes that were reaped earlier, because the system may have reused
+        // their IDs. It finds nothing if leaky inherited `child`, as in `sleep 9 & exec leaky`.
         let Some(process) = self.running.values_mut().find(|process| {
             process.spawned.child == child && !matches!(process.state, State::Exited(_))
         }) else {
@@ -368,16 +382,17 @@ impl Processes {
                 self.awaiting_sigkill.retain(|&(_, group)| group != child);
             }
         }
-        // Draining nearly always reaches the end of the pipe. The try then ends at once, and does
-        // not give up its slot by lingering.
-        if process.spawned.stdout.drain(&mut self.buffer, outbox) == Flow::Lost {
+        // Read the rest of stdout now. That nearly always reaches the end of the stream, so the try
+        // can end at once. Otherwise the try would count as waiting for a background process, and
+        // the next job could take its slot too early.
+        if process.spawned.stdout.drain(&mut self.buffer, outbox) == ReadOutcome::Lost {
             ending = Ending::OutputLost(status);
         }
         let now = sys::now();
         process.state = State::Exited(Exited {
             ending,
             duration: now.since(process.spawned.started_at).saturating_sub(process.suspended),
-            quiet_at: now + QUIET,
+            quiet_at: now + QUIET_PERIOD,
             cut_off_at: now + LONGEST_LINGER,
         });
     }
@@ -449,8 +464,8 @@ impl Process {
         if is_stdout { &mut self.spawned.stdout } else { &mut self.spawned.stderr }
     }
 
-    /// Ends the try early with the given variant of [`Ending`], unless leaky has already ended it.
-    /// A process that is still alive gets SIGTERM, and its group is added to `awaiting_sigkill`.
+    /// Ends the try early, unless leaky has already done so. `ending` gives the reason, such as
+    /// `Ending::TimedOut`. A running process gets SIGTERM now, and is queued for SIGKILL.
     fn terminate(
         &mut self,
         ending: fn(Status) -> Ending,
@@ -462,7 +477,7 @@ impl Process {
                 child.signal(Signal::TERM);
                 // A stopped process handles SIGTERM only after it has been continued.
                 child.signal(Signal::CONT);
-                awaiting_sigkill.push_back((sys::now() + GRACE, child));
+                awaiting_sigkill.push_back((sys::now() + GRACE_PERIOD, child));
                 self.state = State::Terminating { ending };
             }
             State::Terminating { .. } => {}
@@ -476,7 +491,9 @@ impl Process {
 }
 
 impl Exited {
-    /// Closes `stdout` if leaky ended the try, or if the pipe has been quiet or open for too long.
+    /// Stops waiting for output from the background processes of an exited job, by closing
+    /// `stdout`. That happens at `quiet_at` or `cut_off_at`, or at once if leaky terminated the
+    /// try.
     fn close_if_due(&mut self, stdout: &mut OutputPipe, now: Time) {
         let Ending::Exited(status) = self.ending else { return stdout.close() };
         if now >= self.quiet_at && !stdout.is_readable() {

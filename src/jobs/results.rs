@@ -1,8 +1,9 @@
 //! The results thread. It writes the jobs' results, the `--done` list and the job log, and names
 //! the jobs that failed.
 //!
-//! Stdout gets at most one result for each job. So the stdout of a try is copied to stderr instead
-//! whenever the job will run again, in this run or on a resume.
+//! Stdout should get only one result for each job. So the stdout of a try is copied to stderr
+//! instead whenever the job will run again, in this run or on a resume. The exception is
+//! `--line-buffer`, which writes each line before the outcome of its try is known.
 
 use std::io::IoSlice;
 use std::sync::Arc;
@@ -22,8 +23,8 @@ use crate::exit::{Exit, output_error};
 use crate::report::Tally;
 use crate::sys::{self, PipeSize};
 
-/// The maximum number of jobs that are named on stderr as failed. The same limit applies
-/// separately to retried jobs and to unfinished jobs.
+/// The most "job failed" messages that a run prints. Messages about retries and about unfinished
+/// jobs each have their own limit of the same size.
 const MOST_NAMED: u64 = 20;
 
 /// The results thread's connections to the rest of the run.
@@ -37,25 +38,28 @@ pub struct RunLinks {
     pub was_signalled: Arc<AtomicBool>,
 }
 
-/// Tracks whether to warn that JSON results share a line, as many servers send no final newline.
+/// The state of a one-time warning. Many servers send JSON without a final newline, so the results
+/// of several jobs end up on one line, and leaky warns when that first happens.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum NewlineWarning {
     NotNeeded,
-    /// The last result ended in `}`, so the next result will continue its line.
+    /// The last result ended in `}` with no newline. Warn if another result follows.
     DueAtNextResult,
     Given,
 }
 
 pub struct Results {
     run: RunLinks,
-    /// Holds the results that are ahead of their turn. This is `Some` exactly under `-k`.
+    /// Holds each result until all earlier jobs have finished. This is `None` without
+    /// `--keep-order`.
     order: Option<ReorderBuffer>,
     done: Option<EntryFile>,
     log: Option<EntryFile>,
     /// Clears the progress line before output is written, if stdout is the same terminal.
     beside_stdout: Console,
     stdout_size: PipeSize,
-    /// A warning to give at the first output, if running the command again would erase stdout.
+    /// A warning to print before the first result. It is set if stdout was redirected with `>`
+    /// under `--done`, because running the same command again would erase the earlier results.
     overwrite_warning: Option<String>,
     newline_warning: NewlineWarning,
     stdout_has_failed: bool,
@@ -94,8 +98,9 @@ impl Results {
         }
     }
 
-    /// Handles each report in turn. A report's claims are dropped only after it has been handled,
-    /// so if a write fails, the run is stopped before the freed slot can start another job.
+    /// Runs the results thread, which handles `reports` in order. A try's slot is released only
+    /// after its report has been handled, so a failed write stops the run before another job
+    /// starts.
     pub fn run(mut self, reports: &Receiver<Report>) {
         for report in reports {
             match report {
@@ -140,8 +145,9 @@ impl Results {
         let Some(settled) = self.order.as_ref().map(|order| order.settled.clone()) else {
             return self.deliver(&result);
         };
-        // The reader thread may settle more records at any time. Checking before `deliver_due`
-        // ensures that a result that is due has no earlier result still waiting in the buffer.
+        // The order of these two steps matters, because the reader thread may skip or drop records
+        // at any time. If `is_due` were computed second, it could become true while an earlier
+        // result was still buffered, and this result would overtake that one.
         let is_due = numbers.start <= settled.first_unsettled();
         self.deliver_due();
         if is_due || result.output.is_empty() {
@@ -154,8 +160,8 @@ impl Results {
         settled.insert(numbers);
     }
 
-    /// Counts and names a job that has failed its last try. Under `--done` the job will run again
-    /// on a resume, so its output is moved from `result` to stderr.
+    /// Counts a job that has failed its last try, and reports it on stderr. With `--done`, a
+    /// resumed run will repeat the job, so the job's output goes to stderr instead of stdout.
     fn mark_failed(&mut self, result: &mut JobResult, cause: &str) {
         self.run.tally.update(|counts| counts.failed += result.receipt.records);
         result.receipt.records = 0;
@@ -195,7 +201,7 @@ impl Results {
         }
     }
 
-    /// Under `-k`, delivers each buffered result that no longer has to wait for an earlier job.
+    /// Writes each result that `--keep-order` has held back, if all earlier jobs have now finished.
     fn deliver_due(&mut self) {
         while let Some(result) = self.take_buffered(ReorderBuffer::pop_due) {
             self.deliver(&result);
@@ -203,8 +209,8 @@ impl Results {
         }
     }
 
-    /// Takes a result out of the reorder buffer with `pop`. A result that cannot be read back from
-    /// its temporary file fails the run, and is skipped.
+    /// Removes the next result from the `--keep-order` buffer by calling `pop`. If a result's
+    /// temporary file cannot be read, this fails the run and moves on to the following result.
     fn take_buffered(
         &mut self,
         pop: fn(&mut ReorderBuffer) -> Option<Result<JobResult>>,
@@ -217,14 +223,14 @@ impl Results {
         }
     }
 
-    /// Empties the reorder buffer at the end of the run, and gives the total number of failures if
-    /// not all of them were named.
+    /// Ends the run's output: handles the results that `--keep-order` still holds, and prints the
+    /// total number of failures if there were too many to name each.
     fn finish(&mut self) {
         self.deliver_due();
         while let Some(result) = self.take_buffered(ReorderBuffer::pop_first) {
             if self.done.is_some() {
-                // An earlier job will only finish on a resume. Writing this result now would put
-                // it before that job's result, so this job has to run again too.
+                // An earlier job is unfinished, and will run again when the user resumes. Writing
+                // this later result now would break the order, so this job must run again too.
                 self.mark_unfinished(
                     &result,
                     "its output was waiting for an earlier job, under -k",
@@ -244,8 +250,8 @@ impl Results {
 
     /// Writes `result` to stdout and lists its job as done. If that fails, the job is unfinished.
     fn deliver(&mut self, result: &JobResult) {
-        // Once the `--done` list has failed, no more results are written, because a resume would
-        // write each unlisted result a second time.
+        // After a write to the `--done` list has failed, no more results go to stdout. Their jobs
+        // could not be listed, so a resumed run would write the same results again.
         if !self.done_list_has_failed && (!self.stdout_has_failed || result.output.is_empty()) {
             let Err(error) = self.write_and_list(result) else { return };
             self.fail_run(error);
@@ -297,7 +303,8 @@ impl Results {
         };
     }
 
-    /// Shows a try's stdout on stderr, ending in a newline, because it is not the job's result.
+    /// Writes a try's stdout to leaky's stderr, and ends it with a newline. This is for output that
+    /// must stay out of stdout, such as the error page of a try that will be repeated.
     fn copy_to_stderr(&self, output: &Output) {
         let console = &self.run.console;
         if !output.is_empty() && !self.is_ending_quietly() && !output.copy_to(console) {

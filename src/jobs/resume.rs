@@ -19,8 +19,8 @@ use crate::input::{Fingerprint, Framing};
 use crate::quote::quoted_name;
 use crate::sys::AppendFile;
 
-/// The separator between a record's text and its number in a numbered entry.
-const NUMBER_SIGN: &[u8] = b"\t#";
+/// Separates a record's text from its number in a `--done` entry, as in `apple<TAB>#7`.
+const NUMBER_SEPARATOR: &[u8] = b"\t#";
 
 /// The opened `--done` and `--joblog` files, and the entries that the `--done` list already had.
 #[derive(Default)]
@@ -41,12 +41,11 @@ pub struct EntryFile {
     is_locked: bool,
 }
 
-/// Finds the records that need a numbered entry. This matters only if the command uses `{#}`, which
-/// makes equal records different jobs.
+/// Detects repeated records, whose `--done` entries must include the record's number. This is
+/// needed only if the command uses `{#}`, because equal records are then different jobs.
 ///
-/// A plain entry would be wrong for a record if an equal, earlier record also has a job in this
-/// run. That earlier job might fail, and a resume would then skip it in place of the job that
-/// succeeded.
+/// Suppose that records 1 and 2 are both `a`, and only job 2 succeeds. The `--done` entry `a` would
+/// make a resumed run skip record 1, the first match. The entry `a<TAB>#2` skips record 2.
 pub struct Repeats {
     /// A hash of each distinct record that has been given a job in this run.
     seen: HashSet<u64>,
@@ -57,11 +56,13 @@ pub struct Repeats {
 /// The entries that earlier runs wrote to the `--done` list.
 #[derive(Default)]
 pub struct Listed {
-    /// The sorted fingerprints of the entries, including duplicates. The lowest bit of a
-    /// fingerprint is 1 until the entry has matched a record, and then 0. The bit is always cleared
-    /// in the first of several equal fingerprints, so the list stays sorted.
+    /// A 128-bit hash of each entry, including duplicates, sorted for binary search.
+    ///
+    /// Each entry may match only one record, so the lowest bit of its hash is a flag: 1 for unused,
+    /// and 0 for matched. Equal hashes are matched from first to last, which keeps the list sorted.
     entries: Vec<Fingerprint>,
-    /// Whether any entry may be a numbered one. If not, lookups skip the numbered form.
+    /// Whether any entry may end in a record number, as in `apple<TAB>#7`. If none does, a lookup
+    /// needs to search only for the record's text.
     has_numbers: bool,
 }
 
@@ -104,15 +105,15 @@ impl JobFiles {
 }
 
 impl EntryFile {
-    /// Appends `entries`. If the file was renamed or removed, they go to the file that now has its
-    /// name.
+    /// Appends `entries` to the file. If the file has been renamed or removed, as by log rotation,
+    /// its path is opened again first.
     pub fn append(&mut self, entries: &[u8]) -> Result<()> {
         let mut append = || {
             if self.file.follow()? {
                 if self.is_locked {
-                    // The path now names a new file, which another run may have locked first. That
-                    // error is ignored, because the entries that this run appends are correct
-                    // either way.
+                    // The file was replaced, so lock the new file. Another run may hold that lock
+                    // already. The error is ignored, because this run's entries are correct even
+                    // without the lock.
                     let _ = lock(self.file.file());
                 }
                 self.file.end_last_entry(self.ending)?;
@@ -122,7 +123,7 @@ impl EntryFile {
         append().with_context(|| format!("cannot write to {}", self.name))
     }
 
-    /// Ends the file's last entry if its ending is missing, as after editing by hand.
+    /// Appends the entry terminator if the file does not end with one, as after editing by hand.
     fn with_last_entry_ended(self) -> Result<Self> {
         let ended = self.file.end_last_entry(self.ending);
         ended.with_context(|| format!("cannot write to {}", self.name))?;
@@ -146,8 +147,8 @@ impl Listed {
             } else if listed.memory() >= memory {
                 bail!("its entries need more than half of --max-memory, at 16 bytes each");
             }
-            listed.has_numbers |= has_number_sign(&entry);
-            listed.entries.push(unmatched(framing.text(&entry)));
+            listed.has_numbers |= has_number_separator(&entry);
+            listed.entries.push(unused_fingerprint(framing.text(&entry)));
             entry.clear();
         }
         listed.entries.sort_unstable();
@@ -158,15 +159,15 @@ impl Listed {
         self.entries.len()
     }
 
-    /// Looks for an entry for `record` that has not matched another record yet, and marks the entry
-    /// as matched. Returns whether there was such an entry.
+    /// Returns whether the list has an unused entry for `record`, and marks that entry as used. A
+    /// line that is listed once but occurs twice in the input is therefore skipped only once.
     pub fn cross_off(&mut self, record: Record) -> bool {
         (self.has_numbers && self.cross_off_entry(&numbered_entry(record)))
             || (!self.entries.is_empty() && self.cross_off_entry(&plain_entry(record)))
     }
 
     fn cross_off_entry(&mut self, entry: &[u8]) -> bool {
-        let wanted = unmatched(entry);
+        let wanted = unused_fingerprint(entry);
         let at = self.entries.partition_point(|&entry| entry < wanted);
         let is_there = self.entries.get(at) == Some(&wanted);
         if is_there {
@@ -186,13 +187,13 @@ impl Repeats {
         Self { seen: HashSet::new(), most: (memory / 32) as usize }
     }
 
-    /// Returns whether the record `text` needs a numbered entry. A numbered entry is always
-    /// correct, so this returns true for every record once `seen` is full, and for a record that
-    /// itself looks like a numbered entry.
+    /// Returns whether the `--done` entry for the record `text` must include the record's number. A
+    /// number is always safe, so the result is also true when in doubt: if `seen` is full, or if
+    /// `text` itself contains [`NUMBER_SEPARATOR`].
     pub fn is_repeat(&mut self, text: &[u8]) -> bool {
         self.seen.len() >= self.most
             || !self.seen.insert(Fingerprint::of(text).0[0])
-            || has_number_sign(text)
+            || has_number_separator(text)
     }
 }
 
@@ -210,8 +211,8 @@ pub fn entries(job: &Job) -> Vec<u8> {
     entries
 }
 
-/// Returns the plain entry for `record`. A newline inside a CSV row is written as `\n`, so that the
-/// entry stays on one line.
+/// Returns the `--done` entry for `record`, without a record number. A newline inside a CSV row is
+/// written as the two characters `\n`, so that the entry stays on one line.
 fn plain_entry(record: Record<'_>) -> Cow<'_, [u8]> {
     let text = record.text;
     if record.framing.is_lines() && text.contains(&b'\n') {
@@ -222,21 +223,21 @@ fn plain_entry(record: Record<'_>) -> Cow<'_, [u8]> {
 }
 
 fn numbered_entry(record: Record) -> Vec<u8> {
-    [&plain_entry(record), NUMBER_SIGN, record.number.to_string().as_bytes()].concat()
+    [&plain_entry(record), NUMBER_SEPARATOR, record.number.to_string().as_bytes()].concat()
 }
 
-fn has_number_sign(text: &[u8]) -> bool {
-    memchr::memchr_iter(b'\t', text).any(|at| text[at..].starts_with(NUMBER_SIGN))
+fn has_number_separator(text: &[u8]) -> bool {
+    memchr::memchr_iter(b'\t', text).any(|at| text[at..].starts_with(NUMBER_SEPARATOR))
 }
 
-/// Returns the byte that ends each entry: a newline if the records are lines, and otherwise NUL.
-/// Other records may contain newlines, but a command's argument can never contain NUL.
+/// Returns the byte that ends each `--done` entry: a newline if the records are lines, and
+/// otherwise NUL. NUL is safe because a record that contains NUL is never listed.
 fn ending(records: Framing) -> u8 {
     if records.is_lines() { b'\n' } else { 0 }
 }
 
-/// Returns the fingerprint that `entry` has in [`Listed`] before it has matched a record.
-fn unmatched(entry: &[u8]) -> Fingerprint {
+/// Returns the hash of a `--done` entry, with the lowest bit set to mark the entry as unused.
+fn unused_fingerprint(entry: &[u8]) -> Fingerprint {
     let Fingerprint([high, low]) = Fingerprint::of(entry);
     Fingerprint([high, low | 1])
 }
@@ -248,8 +249,8 @@ fn lock(file: &File) -> Result<()> {
     }
 }
 
-/// Rejects a list whose first entry shows that the list has another delimiter or encoding. Such a
-/// list would be read as one long entry, and every job would run again.
+/// Checks the first `entry` of a `--done` list for signs of a wrong delimiter or encoding, such as
+/// UTF-16. No entry of such a list would match, so every job would run again.
 fn check_first_entry(entry: &[u8], framing: Framing) -> Result<()> {
     let has_ending = entry.last().copied() == framing.delimiter();
     if framing.is_lines() {

@@ -15,17 +15,20 @@ use crate::pace::Time;
 pub struct Retries {
     /// The jobs that wait for a delay, ordered by when the delay ends and then by job number.
     delayed: BTreeMap<(Time, u64), Job>,
-    /// The refused jobs that wait for new jobs of their key to start.
+    /// For each key, the jobs that the server refused and that let new jobs go first. That keeps
+    /// one bad record from being retried over and over while other records wait.
     yielding: HashMap<Key, Vec<Yielding>>,
-    /// The number of records in all jobs that await another try, here or in the bucket.
+    /// The total number of records in the jobs that wait for a retry. This includes retries that
+    /// have already been put back into the bucket.
     pub records: u64,
-    /// The memory of all jobs that await another try, here or in the bucket.
+    /// Reserves memory for the jobs that wait for a retry, including those already back in the
+    /// bucket.
     memory: Claim,
 }
 
 struct Yielding {
     job: Job,
-    /// How many more new jobs of the same key start before `job` returns to the bucket.
+    /// The number of new jobs with the same key that must still start before `job` is retried.
     starts_left: u64,
 }
 
@@ -45,7 +48,8 @@ impl Retries {
         self.delayed.insert((due, job.number()), job);
     }
 
-    /// Holds `job` until `starts` new jobs of its key have started, or no new job can start.
+    /// Holds `job` back until `starts` new jobs with the same key have started. The job is released
+    /// earlier if no such job can start.
     pub fn add_after_starts(&mut self, starts: u64, job: Job) {
         self.count(&job);
         self.yielding.entry(job.key()).or_default().push(Yielding { job, starts_left: starts });

@@ -25,15 +25,16 @@ use crate::quote::escaped;
 use crate::sys;
 use crate::writer::{Outlet, Readiness};
 
-/// The longest time for which running jobs go unwatched while the loop is busy starting others.
+/// The event loop checks its running processes at least this often, even while it is busy starting
+/// new ones.
 const WATCH_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A request from the main thread to the event loop.
 pub enum Request {
     /// Terminate all running jobs.
     Terminate,
-    /// Stop all jobs, confirm that through the channel, and let the jobs continue when the channel's
-    /// receiver is dropped.
+    /// Suspend all jobs for Ctrl-Z. The event loop sends on the channel to confirm the suspension,
+    /// and resumes the jobs when the main thread drops the receiver.
     Suspend(Sender<()>),
 }
 
@@ -47,11 +48,12 @@ pub struct Runner {
     requests: Receiver<Request>,
     /// Whether jobs may have their first try. While this is false, only retries start.
     starts_new_jobs: bool,
-    /// The number of records in the jobs that `processes` holds.
+    /// The total number of records in the running jobs, for the progress line and the stats.
     running_records: u64,
-    /// When `watch` last returned.
+    /// When the event loop last checked its running processes.
     last_watched: Time,
-    /// Whether the user has been told of a record that starts or ends with a blank.
+    /// Whether leaky has printed its one-time notice about whitespace at the start or end of a
+    /// record.
     has_noted_blanks: bool,
 }
 
@@ -80,7 +82,8 @@ impl Runner {
         }
     }
 
-    /// Writes the `-t` stamps of `job` to stderr, and warns once about blanks around a record.
+    /// Writes the `-t` stamps of `job` to stderr. Also prints a notice for the first record of the
+    /// run that starts or ends with whitespace.
     fn announce(&mut self, job: &Job, turn: &Turn) {
         if let Some(stamper) = &mut self.stamper {
             let mut stamped = Vec::new();
@@ -92,8 +95,8 @@ impl Runner {
             }
             self.outbox.write_to_stderr(stamped);
         }
-        // A blank at the end of a line is invisible and often a mistake. It is not removed, because
-        // it could be part of a file name.
+        // Whitespace around a record is invisible and often a mistake. leaky only warns and does
+        // not trim the record, because the whitespace could be part of a file name.
         if !self.has_noted_blanks
             && let Some(record) = job.records().find(|&record| self.command.keeps_blank(record))
         {
@@ -105,13 +108,16 @@ impl Runner {
         }
     }
 
-    /// Starts try number `number` of `job`, or fails the job if it can never be started. Returns
-    /// false if the try has been postponed instead.
+    /// Starts a try of `job`, or fails the job if its record cannot be passed to the command.
+    /// `number` counts the job's tries from 1. Returns false if the try was postponed because the
+    /// system is short of resources.
     ///
-    /// If no job at all can be started, this leaves the job in `turn` and returns an error.
+    /// An error means that the command cannot be started for any job. `job` is then put back into
+    /// `turn`, so that it is reported as unsent.
     fn start(&mut self, job: Job, number: u32, turn: &mut Turn) -> Result<bool> {
-        // This is read before the start, because a try that ends in the meantime frees resources
-        // and would make a temporary shortage look permanent.
+        // If the system is short of resources, leaky waits for a running try to end, and gives up
+        // if none is running. Count the tries before spawning, because the last one could end just
+        // after the spawn fails, and leaky would then give up needlessly.
         let running = self.slots.tries();
         let claims = self.slots.claim(&job);
         let cause = match self.command.fill(&job) {
@@ -142,8 +148,8 @@ impl Runner {
         Ok(true)
     }
 
-    /// Sleeps until something happens or `until` is reached. Then concludes the tries that have
-    /// ended, and serves the main thread's requests.
+    /// Sleeps until an event arrives, or at most until the time `until`. Then handles the tries
+    /// that have ended, and the main thread's requests.
     fn watch(&mut self, until: Option<Time>) {
         let alive_before = self.processes.alive();
         for (ended, claims) in self.processes.wait(until, &mut self.outbox) {
@@ -177,8 +183,9 @@ impl Outlet for Runner {
         }
         let FollowUp { policy, retries, bucket, .. } = &mut self.follow_up;
         let is_busy = self.slots.tries() > 0 || retries.records > 0;
-        // With nothing under way, a new job starts even if memory is used up. Under `-k`, that
-        // memory may be held by results that are waiting for this very job.
+        // If no try is running or waiting for a retry, a new job starts even when memory is full.
+        // Otherwise `--keep-order` could deadlock: buffered results may fill the memory while they
+        // wait for exactly this job.
         let starts_new_jobs = !is_busy || !(self.slots.is_out_of_memory() || policy.may_halt());
         if !mem::replace(&mut self.starts_new_jobs, starts_new_jobs) && starts_new_jobs {
             bucket.reconsider();
@@ -242,7 +249,7 @@ impl Outlet for Runner {
         while finishing.is_used_up() {
             self.watch(None);
         }
-        while self.processes.has_leftovers() {
+        while self.processes.has_surviving_processes() {
             self.watch(Some(sys::now() + WATCH_INTERVAL));
         }
     }

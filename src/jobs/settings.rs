@@ -14,9 +14,10 @@ use crate::pace::Pacer;
 /// The jobs get at least this many bytes however low `--max-memory` is, so that many small jobs can
 /// still run at once.
 pub const LEAST_MEMORY: u64 = 2 << 20;
-/// Buffered output gets `1 / SHARES` of the jobs' memory, and so does the job list. More would gain
-/// little, because output that overflows into a temporary file stays in the page cache.
-pub const SHARES: u64 = 8;
+/// The jobs' memory is divided into this many equal shares. Buffered output gets one share,
+/// [`JobList`](super::list::JobList) gets one, and the jobs' records get the rest. Output needs
+/// little, because any excess goes to a temporary file, which the system caches.
+pub const MEMORY_SHARES: u64 = 8;
 
 #[derive(Debug)]
 pub struct JobSettings {
@@ -25,7 +26,7 @@ pub struct JobSettings {
     pub batch: usize,
     /// The run's quotas. A batch never costs more than the whole of any quota.
     pub quotas: Vec<QuotaRule>,
-    /// The pacer for RATE, which the batcher uses to predict when the next job can start.
+    /// A pacer for the run's rate. `--batch` uses it to predict how long a batch can keep filling.
     pub pacer: Pacer,
     /// `-j`: the maximum number of jobs that run at once.
     pub slots: usize,

@@ -16,28 +16,32 @@ use super::settings::JobSettings;
 use crate::input::Key;
 use crate::pace::Time;
 
-/// The number of lingering tries for which file descriptors are reserved.
+/// File descriptors are reserved for this many tries beyond `-j`. The extra tries are those whose
+/// process has exited while a background process still holds their stdout open.
 const MOST_LINGERING: u64 = 1024;
-/// The number of unwritten results that hold no slot, where that is safe. This keeps short jobs
-/// from waiting for the results thread.
+/// An ended try normally keeps its slot until its output has been written. Up to this many ended
+/// tries may free their slots early, so that short jobs need not wait for the results thread.
 const SPARE_RESULTS: u64 = 4;
 /// The estimated memory of a running try in bytes, without its records and its output.
 const TRY_MEMORY: u64 = 1 << 10;
-/// How long fewer jobs are run after the system has refused to start a process.
-const SHORTAGE: Duration = Duration::from_secs(5);
+/// How long leaky runs fewer jobs at once, after the system lacked the resources to start a
+/// process.
+const SHORTAGE_DURATION: Duration = Duration::from_secs(5);
 
 pub struct Slots {
     slots: usize,
     slots_per_key: Option<NonZeroUsize>,
-    /// The number of unwritten results that hold no slot: `SPARE_RESULTS` or 0.
+    /// How many ended tries may free their slots before their output is written: [`SPARE_RESULTS`],
+    /// or 0 with `-j1` or `--done`.
     spare_results: u64,
     /// Counts the tries that have started and whose results have not been written yet.
     tries: Pool,
-    /// The maximum of `tries` that the limit on open files allows.
+    /// The most tries that can exist at once within the system's limit on open files.
     most_tries: u64,
     has_noted_file_limit: bool,
     shortage: Option<Shortage>,
-    /// Counts the memory of the tries, of the jobs that await a retry, and of the index of `-k`.
+    /// Counts the memory used by running tries, by jobs that wait for a retry, and by the index of
+    /// the results that `--keep-order` holds back.
     memory: Pool,
     /// The bytes that each try uses, whatever the size of its records.
     memory_per_try: u64,
@@ -52,15 +56,17 @@ struct Shortage {
 }
 
 impl Slots {
-    /// Also raises the limit on open files as far as the slots need.
+    /// Creates the slots, and raises the process's limit on open files so that all slots can be
+    /// used.
     pub fn new(
         settings: &JobSettings,
         processes: &mut Processes,
         tries: Pool,
         memory: Pool,
     ) -> Self {
-        // With one slot, messages must keep their order. With `--done`, each unwritten result is a
-        // job that would run twice after `kill -9`.
+        // Freeing a slot before its result is written is unsafe in two cases. With `-j1`, the next
+        // job's stderr could overtake leaky's message about the previous job. With `--done`, more
+        // finished jobs would be missing from the list after `kill -9`, and would run twice.
         let may_spare = settings.slots > 1 && settings.done.is_none();
         let wanted_tries = (settings.slots as u64).saturating_add(MOST_LINGERING);
         Self {
@@ -95,8 +101,8 @@ impl Slots {
         self.slots_per_key.is_none_or(|most| processes.alive_with_key(key) < most.get())
     }
 
-    /// Returns whether another try may start. The first time that only the limit on open files
-    /// prevents a start, the user is told.
+    /// Returns whether another try may start. Prints a one-time notice if a slot is free but the
+    /// limit on open files prevents the start.
     pub fn has_room(&mut self, processes: &Processes, outbox: &mut Outbox, now: Time) -> bool {
         let tries = self.tries();
         let holding_slots = (tries - processes.lingering()).saturating_sub(self.spare_results);
@@ -112,7 +118,7 @@ impl Slots {
         has_slot && has_files && !is_short
     }
 
-    /// Counts a new try of `job` and its memory, until the returned claims are dropped.
+    /// Reserves a slot and memory for a new try of `job`. Dropping the result releases both.
     pub fn claim(&self, job: &Job) -> Claims {
         let segment = job.segment();
         let copies = self.record_copies * segment.size().bytes;
@@ -122,8 +128,9 @@ impl Slots {
         }
     }
 
-    /// Lowers the limit for a while, because the system refused a process while `running` tries
-    /// were under way. The limit leaves a quarter free, for the processes that jobs start.
+    /// Temporarily limits the number of tries to three quarters of `running`, because the system
+    /// could not start another process. The spare quarter leaves room for the jobs' own child
+    /// processes.
     pub fn note_shortage(
         &mut self,
         running: u64,
@@ -132,7 +139,8 @@ impl Slots {
         now: Time,
     ) {
         let most_tries = (running * 3 / 4).max(1);
-        if self.shortage.replace(Shortage { most_tries, until: now + SHORTAGE }).is_none() {
+        if self.shortage.replace(Shortage { most_tries, until: now + SHORTAGE_DURATION }).is_none()
+        {
             outbox.notice(format!(
                 "cannot start more jobs: {error}; running {most_tries} at once for now"
             ));

@@ -65,7 +65,8 @@ impl Ending {
         }
     }
 
-    /// Returns whether the try was ended by the end of the run, and not by a fault of the job.
+    /// Returns whether the try was cut short because the whole run is stopping. The job is then not
+    /// at fault.
     pub fn is_interruption(&self) -> bool {
         matches!(self, Self::Interrupted(_) | Self::OutputLost(_) | Self::StdoutClosed(_))
     }
@@ -117,7 +118,8 @@ impl Try {
         }
     }
 
-    /// Returns whether the process exited 0, and its headers, if it wrote any, show no refusal.
+    /// Returns whether the try succeeded: the process exited with status 0, and the `{:headers}`
+    /// file, if there is one, shows no refusal.
     pub fn has_succeeded(&self) -> bool {
         self.ending == Ending::SUCCESS && !self.response.as_ref().is_some_and(Response::is_refusal)
     }

@@ -97,8 +97,9 @@ impl TryFrom<String> for Cost {
 /// The maximum number of `--quota` options in one run.
 pub const MOST_QUOTAS: usize = 8;
 
-/// The cost of some records under each `--quota`, in command-line order. Only a quota that adds up
-/// a field uses its entry; the entry of a quota on records or bytes is zero.
+/// The cost of some records for each `--quota`, in command-line order. Only a quota that sums a
+/// field, such as a token count, uses its entry. The entry is zero for a quota that counts records
+/// or bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Costs(pub [Cost; MOST_QUOTAS]);
 

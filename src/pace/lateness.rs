@@ -10,7 +10,7 @@ use std::time::Duration;
 pub struct Lateness {
     /// The estimate of the usual duration, or `None` before the first measurement.
     usual: Option<Duration>,
-    /// The upper bound of `usual`. Any time beyond this bound always counts as lateness.
+    /// The longest duration that can count as usual. An operation that takes longer is always late.
     longest_usual: Duration,
 }
 

@@ -13,9 +13,9 @@ use super::{Costs, Demand, Pacer, Reply, Time};
 pub struct Backlog<'a> {
     /// The total size of the waiting records.
     pub units: u64,
-    /// Returns the start and end of the record that contains the given offset, where the next record
-    /// to leave starts at offset 0. The bucket knows only its first few records. For an offset
-    /// beyond those, the result is an empty range at the end of the last known record.
+    /// Looks up record boundaries. With the waiting records laid end to end from offset 0, this
+    /// returns the range of the record that contains the given offset. Only the first few records
+    /// are known; past them, the result is an empty range at the end of the last known record.
     pub record_at: &'a dyn Fn(u64) -> Range<u64>,
 }
 
@@ -24,13 +24,13 @@ impl Backlog<'_> {
     pub const ONE_UNIT: Self = Self { units: 1, record_at: &|offset| offset.min(1)..1 };
 }
 
-/// The most that the overall limit allows to leave in one turn.
+/// How much may be written in one turn, according to the overall rate and quotas.
 #[derive(Clone, Copy, Debug)]
 pub struct Grant {
     /// The number of records or bytes that the rate allows, in the rate's unit.
     pub units: u64,
-    /// A hard limit on the turn, in the rate's unit. Under a byte rate, the last record of a turn
-    /// may run past `units`, but never past this limit.
+    /// The most records or bytes that the turn may contain. Records are never split, so under a
+    /// byte rate a turn may exceed `units` to finish its last record, but may never exceed this.
     pub max_units: u64,
     /// The amount that each quota still allows.
     pub quotas: Costs,
@@ -74,11 +74,11 @@ pub trait Limit: Send {
     /// Returns the current rate and burst, including any change made by `ctl rate` or `--adapt`.
     fn pacer(&self) -> Pacer;
 
-    /// Returns the time at which the next record may leave. A time up to `now` means that the
-    /// record is due, and `Time::NEVER` means that the writer must wait until it is woken.
+    /// Returns the time at which the next record may leave. A result at or before `now` means at
+    /// once, and `Time::NEVER` means that the writer must wait until it is woken.
     ///
-    /// `costs` is what the record uses of each quota. `demand.total` is the amount that one turn
-    /// could carry, in the rate's unit.
+    /// `costs` is the next record's cost for each quota. `demand.total` is the most records or
+    /// bytes that the next turn could write.
     fn deadline(
         &mut self,
         demand: Demand,
@@ -93,13 +93,13 @@ pub trait Limit: Send {
         Ok(())
     }
 
-    /// Returns why a record that uses `costs` of the quotas has to wait, or `None` if only the rate
-    /// delays the record.
+    /// Returns why the next record has to wait, or `None` if only the rate delays it. `costs` is
+    /// that record's cost for each quota.
     fn obstacle(&self, costs: &Costs, now: Time) -> Option<Obstacle>;
 
-    /// Returns how much may leave in the turn that is due at `now`. Records have been waiting
-    /// without a break from the time `since`.
-    fn grant(&self, since: Time, now: Time) -> Grant;
+    /// Returns how much may be written in a turn at `now`. `waiting_since` is when the bucket last
+    /// went from having no waiting record to having one.
+    fn grant(&self, waiting_since: Time, now: Time) -> Grant;
 
     /// Returns an estimate of how much could leave immediately. Arriving records up to this amount
     /// do not have to wait, so they do not count against the bucket's capacity.
@@ -107,13 +107,14 @@ pub trait Limit: Send {
         self.grant(now, now)
     }
 
-    /// Charges the rate with `units`, and the quotas with `costs`, for records that left at `now`
-    /// and had been waiting from the time `since`.
-    fn charge(&mut self, units: u64, costs: &Costs, since: Time, now: Time);
+    /// Counts a turn at `now` against the limit: `units` against the rate, and `costs` against the
+    /// quotas. `waiting_since` is when the bucket last went from having no waiting record to having
+    /// one.
+    fn charge(&mut self, units: u64, costs: &Costs, waiting_since: Time, now: Time);
 
-    /// Corrects the most recent charge: its records really left later than the charged time, by the
-    /// duration `by`.
-    fn left_late(&mut self, by: Duration);
+    /// Reports that the latest turn's write happened `delay` later than the time that was passed to
+    /// [`Self::charge`], so that the next write does not follow too closely.
+    fn left_late(&mut self, delay: Duration);
 
     /// Prevents any record from leaving for one interval of the rate, starting at `now`.
     fn skip_interval(&mut self, now: Time);
@@ -122,7 +123,8 @@ pub trait Limit: Send {
     /// Returns `true` if this reply ends a pause that a refusal had caused.
     fn record_outcome(&mut self, reply: Reply, started: Time, now: Time) -> bool;
 
-    /// Tells the `--adapt` controller to let no try start before `until`, in place of any earlier
-    /// deferral. Other runs that share the limit are not affected.
+    /// Lets no try start before `until`, because the server's headers report that its limit is used
+    /// up. This replaces the time from any earlier call. Other runs on a named bucket are not
+    /// affected.
     fn defer(&mut self, until: Time, now: Time);
 }

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use super::Time;
 
-/// A wait must have lasted this long before it ends the run. In the meantime, the reader thread
-/// may deliver a record with another key, which can leave at once.
-const SETTLING_TIME: Duration = Duration::from_millis(100);
+/// `--max-wait` stops the run only after the writer has waited this long. That gives the reader
+/// thread time to deliver a record with another key, which might be able to leave at once.
+const GRACE_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct MaxWait {
     longest: Duration,
-    /// When the current wait began, or `None` if there is no wait.
+    /// When the writer began to wait for the next turn, or `None` if it is not waiting.
     waiting_since: Option<Time>,
 }
 
@@ -32,8 +32,8 @@ impl MaxWait {
         Self { longest, waiting_since: None }
     }
 
-    /// Records that a record is waiting at `now`, and cannot have a turn before `next_turn`.
-    /// Returns `None` if the wait is short enough.
+    /// Checks whether waiting until `next_turn` would exceed `--max-wait`, and returns the details
+    /// if so. The wait is measured from the first call after [`Self::reset`].
     pub fn check(&mut self, next_turn: Time, now: Time) -> Option<LongWait> {
         let since = *self.waiting_since.get_or_insert(now);
         if next_turn <= now || next_turn.since(since) <= self.longest {
@@ -41,7 +41,7 @@ impl MaxWait {
         }
         Some(LongWait {
             length: (next_turn != Time::NEVER).then(|| next_turn.since(since)),
-            stop_at: since + SETTLING_TIME.min(self.longest),
+            stop_at: since + GRACE_PERIOD.min(self.longest),
         })
     }
 

@@ -19,38 +19,42 @@ use std::time::Duration;
 
 use super::{Rate, Time};
 
-/// A delay longer than this is treated as a stall rather than as jitter: the schedule restarts, and
-/// the output does not catch up on the lost time.
+/// The longest delay that the output makes up for by running slightly faster. A longer delay is a
+/// *stall*: pacing restarts from the current time, and the lost time is not made up.
 const STALL: Duration = Duration::from_millis(50);
 
-/// The furthest that the sustained schedule may fall behind the clock.
+/// The most accumulated lateness that the output makes up for by running 5% faster than the rate.
 ///
-/// A consumer that is slightly too slow makes every write slightly late. Without this bound, the
-/// lateness would accumulate, and the output could run at the peak rate for hours after the
-/// consumer recovers.
+/// A consumer that is slightly too slow makes every write slightly late. If that lateness could
+/// accumulate without limit, the output might exceed the rate for hours after the consumer
+/// recovers.
 const MAX_LAG: Duration = Duration::from_millis(100);
 
 /// The typical worst delay with which the operating system wakes a sleeping thread.
 ///
-/// At high rates this delay exceeds the 5% of an interval by which the peak schedule lets the
-/// output catch up. The peak schedule then tolerates the excess, because otherwise ordinary wake-up
-/// delays would keep the output below the rate.
+/// After a late write, the pacer normally shortens each interval by at most 5%. At 1,000/s that is
+/// 50 µs, which is less than a wake-up delay, so the output would stay below the rate. The pacer
+/// therefore always lets an interval be shortened by `WAKE_UP_DELAY`.
 const WAKE_UP_DELAY: Duration = Duration::from_micros(200);
 
-/// `peak interval = sustained interval * PEAK_PARTS / SUSTAINED_PARTS`, so the peak rate is 5%
-/// higher than the sustained rate.
+/// After a late write, the output catches up at a *peak* rate that is 5% above the requested rate:
+/// `peak interval = interval * PEAK_PARTS / SUSTAINED_PARTS`.
 const PEAK_PARTS: i128 = 20;
 const SUSTAINED_PARTS: i128 = 21;
 
 /// A time or duration in ticks. A tick is a fraction of a nanosecond, chosen for each rate so that
-/// the sustained and the peak interval are both whole numbers, and no rounding error accumulates.
+/// intervals are whole numbers of ticks and no rounding error accumulates.
 type Ticks = i128;
 
-/// The earliest time at which the next unit may leave, according to the sustained schedule and to
-/// the peak schedule. A time in the past means that some of the `--burst` is available.
+/// The changing state of one rate limit: two times that must both have passed before the next
+/// record or byte may leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Schedule {
+    /// The next unit's time if all units were exactly one interval apart. A slightly late write
+    /// does not move this time, so the average rate does not drift.
     sustained: Ticks,
+    /// The next unit's time at 5% above the rate, counted from the actual writes. This keeps the
+    /// output from catching up in a burst.
     peak: Ticks,
 }
 
@@ -65,17 +69,18 @@ impl Schedule {
 /// The records that are waiting for a turn. Amounts are in the rate's unit: records or bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Demand {
-    /// The amount that the first waiting record counts for.
+    /// The size of the first waiting record: 1 under a rate in records, or else its length in
+    /// bytes.
     pub first: u64,
-    /// The amount that all the waiting records count for together.
+    /// The total size of the waiting records, in the rate's unit.
     pub total: u64,
-    /// The time since which at least one record has been waiting without a break.
+    /// When the current backlog began. At least one record has been waiting ever since.
     pub since: Time,
 }
 
 impl Demand {
-    pub fn single(cost: u64, since: Time) -> Self {
-        Self { first: cost, total: cost, since }
+    pub fn single(cost: u64, waiting_since: Time) -> Self {
+        Self { first: cost, total: cost, since: waiting_since }
     }
 }
 
@@ -85,20 +90,21 @@ impl Demand {
 pub struct Pacer {
     rate: Rate,
     burst: u64,
+    /// The number of units that share one write: 1 up to 1,000/s, and a millisecond's worth above.
     quantum: u64,
     ticks_per_ns: i64,
     interval: Ticks,
     peak_interval: Ticks,
-    /// How far the sustained schedule may lag behind the clock after idle time, which is what
-    /// allows a burst: `(burst - 1) * interval`.
+    /// The most idle time that can be saved up and spent on a burst: `(burst - 1) * interval`.
     credit: Ticks,
-    /// How far the peak schedule may lag behind the clock: enough for the burst, for the other
-    /// units of a quantum, and for [`WAKE_UP_DELAY`].
+    /// How far [`Schedule::peak`] may fall behind the clock. The slack lets a `--burst`, or all the
+    /// units of one write, leave together. It also absorbs [`WAKE_UP_DELAY`].
     peak_credit: Ticks,
-    /// How long the first unit of a quantum waits for the others that share its write: `(quantum -
-    /// 1) * interval`.
+    /// At high rates, `quantum` units share one write. This is how long the first unit waits for
+    /// the last: `(quantum - 1) * interval`.
     gathering: Ticks,
-    /// [`STALL`] in ticks, plus the `gathering` time, which is not lateness.
+    /// The lateness beyond which the output does not catch up: [`STALL`] plus `gathering`, because
+    /// the time spent collecting units for one write is not lateness.
     stall: Ticks,
     /// [`MAX_LAG`] in ticks.
     max_lag: Ticks,
@@ -142,15 +148,15 @@ impl Pacer {
         Self::new(rate, self.burst)
     }
 
-    /// Returns how many units may leave at `now`. Records have been waiting without a break from
-    /// the time `since`.
-    pub fn allowance(&self, schedule: Schedule, since: Time, now: Time) -> u64 {
-        let (schedule, now) = (self.current(schedule, since, now), self.ticks(now));
+    /// Returns how many units may leave at `now`. `waiting_since` is when the current backlog of
+    /// records began.
+    pub fn allowance(&self, schedule: Schedule, waiting_since: Time, now: Time) -> u64 {
+        let (schedule, now) = (self.current(schedule, waiting_since, now), self.ticks(now));
         if schedule.next() > now {
             return 0;
         } else if now - schedule.sustained < self.interval {
-            // The schedule is less than one interval behind, so exactly one unit is due. This
-            // common case avoids the slow 128-bit divisions below.
+            // One unit may leave, and the second unit's time has not come yet. Returning early in
+            // this common case avoids the slow 128-bit divisions below.
             return 1;
         }
         let sustained = (now - schedule.sustained) / self.interval;
@@ -161,8 +167,8 @@ impl Pacer {
     /// Returns the time of the next write for the waiting records that `demand` describes.
     pub fn deadline(&self, schedule: Schedule, demand: Demand, now: Time) -> Time {
         let mut needed = self.needed_for(demand.first);
-        // In a steady flow, wait until a whole quantum is due, so that its units share one write.
-        // After idle time, skip that wait, so that the first record leaves without delay.
+        // At high rates, wait until `quantum` units (a millisecond's worth) may leave, so that they
+        // share one write. Skip that wait after idle time, so that the first record is not delayed.
         if demand.first < self.quantum && !self.was_idle(schedule, demand.since) {
             needed = needed.max(demand.total.min(self.quantum));
         }
@@ -172,29 +178,30 @@ impl Pacer {
 
     /// Advances `schedule` to account for `cost` units that left at `now`.
     #[inline(always)]
-    pub fn charge(&self, schedule: &mut Schedule, cost: u64, since: Time, now: Time) {
-        *schedule = self.advanced(self.current(*schedule, since, now), cost);
+    pub fn charge(&self, schedule: &mut Schedule, cost: u64, waiting_since: Time, now: Time) {
+        *schedule = self.advanced(self.current(*schedule, waiting_since, now), cost);
     }
 
     /// Returns whether one record that counts for `cost` units may leave at `now`.
     #[inline(always)]
-    pub fn is_due(&self, schedule: Schedule, cost: u64, since: Time, now: Time) -> bool {
-        let current = self.current(schedule, since, now);
+    pub fn is_due(&self, schedule: Schedule, cost: u64, waiting_since: Time, now: Time) -> bool {
+        let current = self.current(schedule, waiting_since, now);
         self.advanced(current, self.needed_for(cost) - 1).next() <= self.ticks(now)
     }
 
-    /// Corrects the most recent charge: its units really left later than the charged time, by the
-    /// duration `by`. The output will catch up on that delay unless it is longer than [`STALL`].
-    pub fn left_late(&self, schedule: &mut Schedule, by: Duration) {
-        let late = self.ticks(Time(0) + by);
+    /// Reports that the latest write happened `delay` later than the time that was passed to
+    /// [`Self::charge`]. The output will gradually catch up, unless `delay` is longer than
+    /// [`STALL`].
+    pub fn left_late(&self, schedule: &mut Schedule, delay: Duration) {
+        let late = self.ticks(Time(0) + delay);
         schedule.peak += late;
-        if by > STALL {
+        if delay > STALL {
             schedule.sustained += late;
         }
     }
 
-    /// Prevents any unit from leaving for one interval from `now`. Saved-up burst is lost, and
-    /// earlier lateness is not caught up on.
+    /// Prevents any unit from leaving for one interval from `now`. This also discards any saved-up
+    /// `--burst`, and any lateness that the output had yet to make up.
     pub fn skip_interval(&self, schedule: &mut Schedule, now: Time) {
         schedule.sustained = schedule.sustained.max(self.ticks(now) + self.interval);
     }
@@ -206,8 +213,8 @@ impl Pacer {
         self.time(sustained.max(schedule.peak + self.peak_credit))
     }
 
-    /// Builds a schedule from the earliest times at which the sustained and the peak schedule allow
-    /// the next unit. Unlike ticks, these times do not depend on the rate.
+    /// Builds a [`Schedule`] from its two deadlines, given as clock times. Clock times can be
+    /// stored or carried over to another rate, whereas the length of a tick depends on the rate.
     pub fn import(&self, sustained: Time, peak: Time) -> Schedule {
         Schedule { sustained: self.ticks(sustained), peak: self.ticks(peak) }
     }
@@ -216,14 +223,14 @@ impl Pacer {
         self.time(schedule.peak)
     }
 
-    /// Returns `schedule` as it applies at `now`. Both of its times are moved forward as needed, so
-    /// that idle time or a stall never lets more than the burst leave at once.
+    /// Returns `schedule` with its times moved forward if they are too far behind `now`. Otherwise,
+    /// after idle time or a blocked write, all the missed units would leave at once.
     #[inline(always)]
-    fn current(&self, schedule: Schedule, since: Time, now: Time) -> Schedule {
+    fn current(&self, schedule: Schedule, waiting_since: Time, now: Time) -> Schedule {
         let now = self.ticks(now);
         let stalled = schedule.next() + self.credit + self.stall < now;
-        let earliest = if stalled || self.was_idle(schedule, since) {
-            self.ticks(since).clamp(now - self.gathering, now)
+        let earliest = if stalled || self.was_idle(schedule, waiting_since) {
+            self.ticks(waiting_since).clamp(now - self.gathering, now)
         } else {
             now - self.max_lag
         };
@@ -233,12 +240,13 @@ impl Pacer {
         }
     }
 
-    fn was_idle(&self, schedule: Schedule, since: Time) -> bool {
-        schedule.sustained + self.credit < self.ticks(since)
+    fn was_idle(&self, schedule: Schedule, waiting_since: Time) -> bool {
+        schedule.sustained + self.credit < self.ticks(waiting_since)
     }
 
-    /// Returns how many units must be due before a record of `cost` units may leave. A record that
-    /// is larger than the burst needs only the full burst; its excess delays the records after it.
+    /// Returns how many units the rate must allow before a record of `cost` units may leave. The
+    /// result is capped at the burst size, or a larger record could never leave. Such a record is
+    /// still charged in full, which delays the records after it.
     fn needed_for(&self, cost: u64) -> u64 {
         cost.clamp(1, self.burst)
     }

@@ -86,7 +86,8 @@ impl Rate {
         self == Self::unlimited(self.unit)
     }
 
-    /// Returns an unlimited rate converted to `unit`, and any other rate unchanged.
+    /// Returns this rate with its unit changed to `unit` if the rate is `unlimited`, which suits
+    /// either unit. Any other rate is returned unchanged.
     pub fn preferring(self, unit: Unit) -> Self {
         if self.is_unlimited() { Self::unlimited(unit) } else { self }
     }

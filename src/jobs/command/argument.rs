@@ -13,17 +13,19 @@ use crate::jobs::job::Record;
 /// long, so a longer value fails at once, without being encoded and copied.
 const LONGEST_VALUE: usize = 2 << 20;
 
-/// A parsed word of the command. The guards are off until `Command::new` enables them.
+/// One argument of the job's command, parsed into fixed text and markers. The other fields say
+/// which guards check the values that replace the markers.
 #[derive(Debug)]
 pub struct Argument {
     pub pieces: Vec<Piece>,
-    /// The name of the program that runs this argument as code, if there is one and `--trusted` is
-    /// off. Values in the argument may then contain only harmless characters.
+    /// The program that runs this argument as code, such as `python` for the argument after `python
+    /// -c`. If this is set, a record with special characters fails its job. It is `None` with
+    /// `--trusted`.
     pub code_for: Option<&'static str>,
-    /// Whether a value at the start of this argument is rejected if it looks like an option.
+    /// Whether to fail a job whose record would turn this argument into an option, as `-rf` would.
     pub guards_options: bool,
-    /// Set if this argument holds the value of a curl option that a record must not turn into the
-    /// name of a local file.
+    /// Set if this argument is the value of a curl option such as `-d`, where a record like
+    /// `@secret` would make curl read a local file.
     pub curl_value: Option<CurlValue>,
 }
 
@@ -40,9 +42,11 @@ impl Argument {
         self.markers().next().is_some()
     }
 
-    /// Returns whether a batch repeats this argument for each record, which it does if the argument
-    /// has a marker without `:url` or `:json`. `{#}` does not count: in `-o page{#}`, it is the
-    /// number of the batch's first record.
+    /// Returns whether `--batch` passes a separate copy of this argument for each record. For the
+    /// records `a` and `b`, `{}.txt` becomes `a.txt b.txt`.
+    ///
+    /// The markers `{:url}`, `{:json}` and `{#}` do not make `--batch` repeat an argument. The
+    /// first two become comma-separated lists, and `{#}` is the number of the batch's first record.
     pub fn is_repeated(&self) -> bool {
         self.markers().any(|marker| !marker.becomes_list() && !marker.is_number())
     }
@@ -58,19 +62,21 @@ impl Argument {
         self.pieces.iter().filter_map(Piece::text).map(<[u8]>::len).sum()
     }
 
-    /// Appends this argument to `line` with a terminating NUL. The values of several `records` are
-    /// joined with commas. Returns an error message if a value is missing or a guard rejects it.
+    /// Replaces this argument's markers with values from `records`, and appends the result and a
+    /// NUL to `line`. The values of several records are joined with commas. Returns an error
+    /// message if a record lacks a value, or if a guard rejects a value.
     pub fn fill<'a>(
         &self,
         records: impl Iterator<Item = Record<'a>> + Clone,
         line: &mut Vec<u8>,
     ) -> Result<(), String> {
         let begin = line.len();
-        // The length of the marker's value at the start of the argument, or 0 if fixed text comes
-        // first.
+        // If the argument starts with a marker, this is the length of that marker's value, which
+        // must not look like an option. Otherwise it stays 0.
         let mut leading_value_length = 0;
-        // The positions of `:url` values that are empty or start with a dot. Whether such a value
-        // changes the URL's path depends on the text after it, so it is checked at the end.
+        // A `:url` value that is empty or starts with a dot could change a URL's path, as in
+        // `/a/..`. That depends on the text after the value, so its position is saved for a check
+        // at the end.
         let mut path_candidates = Vec::new();
         for piece in &self.pieces {
             let marker = match piece {
@@ -127,9 +133,9 @@ impl Argument {
         }
         let encoded = marker.encoding.encode(&value)?;
         if let Some(program) = self.code_for {
-            // Percent-encoding removes every special character, so the encoded value is what
-            // matters. A JSON string may still contain code, such as `$x` for Perl, and its own
-            // quotes are harmless, so the original value is checked.
+            // Choose the form of the value to check for special characters. A `:url` value is
+            // checked after encoding, which makes it harmless. A `:json` value is checked before
+            // encoding, which adds harmless quotes but leaves code such as Perl's `$x` intact.
             let exposed = if marker.encoding == Encoding::Url { &encoded } else { &value };
             guards::check_not_code(exposed, program)?;
         }

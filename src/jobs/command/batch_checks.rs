@@ -14,12 +14,14 @@ use super::{curl, interpreters, shell};
 use crate::exit::Exit;
 use crate::quote::quoted_name;
 
-/// The error for a curl that gets an argument for each record. An example command must follow.
+/// The error message for a `--batch` command that would pass each record to curl as a separate
+/// argument. The caller appends an example of a correct command.
 pub const CURL_PROBLEM: &str = "--batch would give curl an argument for each record. curl would \
     send those requests unpaced, and report only the last one's status.\n\
     Leave out --batch, or send a batch as one request:";
 
-/// Runs the checks, which apply even with `--trusted`. `arguments` are the parsed `words`.
+/// Rejects a command that would mishandle some records of a batch, even with `--trusted`. `words`
+/// is the command as typed, and `arguments` is its parsed form.
 pub fn reject_unsuitable_arguments(
     words: &[OsString],
     arguments: &[Argument],
@@ -57,8 +59,9 @@ pub fn reject_unsuitable_arguments(
     Ok(())
 }
 
-/// Rejects a repeated script or program name. Only its first copy would run. `ssh` is exempt,
-/// because it joins all of its arguments into one command.
+/// Rejects a marker in a script or in the program's name. `--batch` would pass one copy of the
+/// script for each record, and only the first copy would run. `ssh` is allowed, because it joins
+/// all of its arguments into one command.
 fn reject_repeated_code(words: &[OsString], arguments: &[Argument]) -> Result<()> {
     let inline = interpreters::inline_code(words).into_iter().filter(|&(_, name)| name != "ssh");
     let scripts = shell::scripts(words).map(|script| script.index);
@@ -79,8 +82,9 @@ fn is_url_or_assignment(argument: &Argument) -> bool {
     texts.any(|text| text.contains(&b'=') || memchr::memmem::find(text, b"://").is_some())
 }
 
-/// Returns whether two markers of `argument` become lists with no `&` or `]` between them. Those
-/// characters end a list in a query string and in JSON.
+/// Returns whether `--batch` would expand two markers of `argument` into lists that run together.
+/// For example, `{x:url},{y:url}` would become `x1,x2,y1,y2`. An `&` or `]` between the markers
+/// keeps the lists apart.
 fn has_adjacent_lists(argument: &Argument) -> bool {
     let mut list_is_open = false;
     for piece in &argument.pieces {

@@ -13,8 +13,8 @@ use crate::exit::Exit;
 use crate::input::Field;
 use crate::quote::{escaped, quoted_name};
 
-/// Rejects braces that were probably meant as a marker for a field but are not one, such as
-/// `{city}` in a URL without `--csv`. Call this only if `words` contain no real marker.
+/// Rejects text in braces that looks like a mistaken marker, such as `{city}` in a URL without
+/// `--csv`. Call this only if the command `words` has no valid marker.
 pub fn reject_field_lookalike(words: &[OsString], syntax: Syntax) -> Result<()> {
     let Syntax::Braces(FieldSyntax { json, .. }) = syntax else { return Ok(()) };
     let mut lookalikes =
@@ -31,7 +31,7 @@ pub fn reject_field_lookalike(words: &[OsString], syntax: Syntax) -> Result<()> 
         .because(format!("{{{inside}}} {cause}. To keep such braces as text, add `-I {{}}`")))
 }
 
-/// Rejects a whole command given as one quoted word, as in `-- 'echo {}'`. GNU parallel accepts
+/// Rejects a whole command given as one quoted argument, as in `-- 'echo {}'`. GNU parallel accepts
 /// that form because it runs a shell, but leaky does not.
 pub fn reject_quoted_command(name: &OsStr, word: &Argument) -> Result<()> {
     let has_blank = |piece: &Piece| matches!(piece, Piece::Text(text) if text.contains(&b' '));
@@ -42,8 +42,8 @@ pub fn reject_quoted_command(name: &OsStr, word: &Argument) -> Result<()> {
     Ok(())
 }
 
-/// Rejects a marker in a shell's script or in the program's name, where a record would be run as
-/// code. `arguments` are the parsed `words`.
+/// Rejects a command that would run a record as code, such as `sh -c 'echo {}'`, or `{}` as the
+/// program's name. `words` is the command as typed, and `arguments` is its parsed form.
 pub fn reject_record_as_script(
     words: &[OsString],
     arguments: &[Argument],
@@ -66,8 +66,8 @@ pub fn reject_record_as_script(
     )))
 }
 
-/// Rejects a curl without `-f`, which exits 0 on an HTTP error. `option` is the option of leaky's
-/// that relies on the exit status.
+/// Rejects a curl command without `-f`, because curl then exits 0 on an HTTP error. `option` names
+/// the leaky option that needs a true exit status, such as `--done`, for the error message.
 pub fn reject_curl_that_never_fails(words: &[OsString], option: &str) -> Result<()> {
     if curl::lacks_fail_option(words) {
         return Err(Exit::Usage.because(format!(

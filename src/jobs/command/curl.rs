@@ -9,7 +9,7 @@ use super::wrappers::{main_program, program_name};
 /// The letters of all of curl's short options that take a value.
 const SHORT_WITH_VALUE: &[u8] = b"ACDEFHKPQTUXYbcdemortuwxyz";
 
-/// The long names of the short options that leaky looks for.
+/// Maps each short curl option that leaky checks for to the option's long name.
 const SHORT_NAMES: [(u8, &str); 11] = [
     (b':', "next"),
     (b'D', "dump-header"),
@@ -24,14 +24,14 @@ const SHORT_NAMES: [(u8, &str); 11] = [
     (b'w', "write-out"),
 ];
 
-/// Long options that take a value, separated by spaces. The list has the options that leaky looks
-/// for, and those whose value could be mistaken for an option because it may start with a dash.
+/// Some of curl's long options that take a value, separated by spaces. An option is listed if leaky
+/// checks for it, or if its value may start with a dash and so look like another option.
 const LONG_WITH_VALUE: &str = "config cookie data data-ascii data-binary data-raw data-urlencode \
     dump-header form form-string header json oauth2-bearer output pass proxy proxy-header quote \
     range referer stderr time-cond upload-file url url-query user user-agent variable write-out";
 
-/// Long options without a value, separated by spaces. `head` is listed only so that it is not
-/// taken for an abbreviation of `header`.
+/// The long curl options without a value that leaky recognises, separated by spaces. `head` is
+/// listed only so that it is not mistaken for an abbreviation of `header`.
 const LONG_FLAGS: &str = "fail fail-with-body head next no-fail no-fail-with-body no-show-error \
     no-silent show-error silent verbose";
 
@@ -41,9 +41,9 @@ pub struct CurlOption<'a> {
     pub name: &'static str,
     /// The option's value. It is empty for an option that takes none.
     pub value: &'a [u8],
-    /// The index of the command's word that contains `value`.
+    /// The index of the command-line argument that contains `value`.
     pub word: usize,
-    /// The byte offset of `value` within that word.
+    /// The byte offset of `value` within its command-line argument: 2 in `-dx`, and 0 in `-d x`.
     pub value_start: usize,
 }
 
@@ -59,8 +59,9 @@ fn complete_options(words: &[OsString]) -> Option<Vec<CurlOption<'_>>> {
     options.iter().all(|option| option.name != "config").then_some(options)
 }
 
-/// Returns, for each request, whether curl exits with an error on an HTTP status of 400 or more,
-/// or `None` if no option decides that. The last such option counts, and `--next` resets it.
+/// Yields one item for each request in a curl command, where `--next` separates requests. The item
+/// is `Some(true)` for `--fail`, `Some(false)` for `--no-fail`, and `None` if the request has
+/// neither. If a request has both, the last one wins.
 fn fail_settings(options: &[CurlOption]) -> impl Iterator<Item = Option<bool>> {
     options.split(|option| option.name == "next").map(|request| {
         request.iter().rev().find_map(|option| match option.name {
@@ -76,10 +77,12 @@ pub fn lacks_fail_option(words: &[OsString]) -> bool {
     complete_options(words).is_some_and(|options| fail_settings(&options).any(|it| it.is_none()))
 }
 
-/// If the command is a curl whose refusals `--adapt` could not see, returns the cause and the fix.
+/// Checks whether curl's options would hide an HTTP 429 from `--adapt`, as `-s` without `-S` does.
+/// If so, returns a message with the cause and the fix. Returns `None` for other programs.
 pub fn why_curl_hides_refusals(words: &[OsString]) -> Option<&'static str> {
     let options = complete_options(words)?;
-    // The headers show a refusal, whatever curl's exit status and stderr. Only the last -D counts.
+    // With `-D {:headers}`, leaky sees a refusal in the headers, whatever the other options are.
+    // curl obeys only the last `-D`.
     let header_file = options.iter().rfind(|option| option.name == "dump-header");
     if header_file.is_some_and(|option| option.value == headers_marker::MARKER) {
         return None;
@@ -173,7 +176,7 @@ fn long_name(written: &[u8]) -> &'static str {
     let written = written.strip_prefix(b"expand-").unwrap_or(written);
     let known = LONG_WITH_VALUE.split(' ').chain(LONG_FLAGS.split(' '));
     let candidates = known.filter(|name| name.as_bytes().starts_with(written));
-    // If `written` is itself a full name, it is the shortest candidate.
+    // Prefer the shortest match, so that `data` means `--data` and not `--data-raw`.
     candidates.min_by_key(|name| name.len()).unwrap_or_default()
 }
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use crate::quote::{is_harmless, quoted};
 
-/// Rejects a `value` with any special character, because it becomes part of code that `program`
-/// runs.
+/// Rejects a `value` that contains a special character, such as a quote or `$`. The value is about
+/// to be inserted into code that `program` runs, where such a character could inject commands.
 pub fn check_not_code(value: &[u8], program: &str) -> Result<(), String> {
     match String::from_utf8_lossy(value).chars().find(|&c| !is_harmless(c)) {
         None => Ok(()),
@@ -17,7 +17,8 @@ pub fn check_not_code(value: &[u8], program: &str) -> Result<(), String> {
     }
 }
 
-/// Rejects a `value` that makes `argument` look like an option. `value` is the start of `argument`.
+/// Rejects a record's `value` if the command would take it for an option, as with `-rf`. `argument`
+/// is the whole command-line argument, which starts with `value`.
 pub fn check_not_option(value: &[u8], argument: &[u8]) -> Result<(), String> {
     // A value of `-` is harmless alone, but forms an option together with any text that follows.
     let start = if value == b"-" { argument } else { value };
@@ -40,11 +41,11 @@ pub fn check_not_option(value: &[u8], argument: &[u8]) -> Result<(), String> {
     }
 }
 
-/// Rejects a `:url` value that makes a segment of a URL's path empty, `.` or `..`. `value` is the
-/// position of the value in the filled-in `argument`.
+/// Rejects a `:url` value that would make a component of a URL's path empty, `.` or `..`. `value`
+/// is the value's byte range within `argument`.
 ///
-/// Percent-encoding leaves dots unchanged, and curl shortens `/projects/9/items/..` to
-/// `/projects/9/`, even for a DELETE. An empty segment would address all items instead of one.
+/// A record of `..` would turn `DELETE /projects/9/items/{:url}` into `DELETE /projects/9/`,
+/// because percent-encoding leaves dots unchanged. An empty record would address all items.
 pub fn check_path_segment(argument: &[u8], value: Range<usize>) -> Result<(), String> {
     let path = argument.split(|byte| b"?#".contains(byte)).next().unwrap_or_default();
     if value.end > path.len() || !path.contains(&b'/') {

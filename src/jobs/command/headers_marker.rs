@@ -18,14 +18,14 @@ pub fn is_in(words: &[OsString]) -> bool {
     words.iter().any(|word| memmem::find(word.as_bytes(), MARKER).is_some())
 }
 
-/// Returns a file descriptor number that leaky has not inherited, so that jobs still inherit all
-/// the descriptors that the user has opened for them.
+/// Chooses the file descriptor for `{:headers}`. It must be one that is not open in leaky, so that
+/// it does not replace a descriptor that the user opened for the jobs.
 pub fn unused_descriptor() -> RawFd {
     let is_unused = |&descriptor: &RawFd| !Path::new(&path(Some(descriptor))).exists();
     (FIRST_DESCRIPTOR..RawFd::MAX).find(is_unused).expect("not every descriptor is open")
 }
 
-/// Returns `word` with the path of `descriptor` in place of each marker.
+/// Returns the argument `word` with each `{:headers}` replaced by a path such as `/dev/fd/10`.
 pub fn replace(word: &OsStr, descriptor: Option<RawFd>) -> Vec<u8> {
     let mut word = word.as_bytes().to_vec();
     while let Some(at) = memmem::find(&word, MARKER) {
@@ -34,7 +34,8 @@ pub fn replace(word: &OsStr, descriptor: Option<RawFd>) -> Vec<u8> {
     word
 }
 
-/// Returns the path of `descriptor`. A dry run has none, and prints a path that any shell can use.
+/// Returns the path that replaces `{:headers}`. A dry run has no `descriptor` and uses `/dev/null`,
+/// so that the commands that it prints can be run in a shell.
 fn path(descriptor: Option<RawFd>) -> String {
     descriptor.map_or("/dev/null".into(), |descriptor| format!("/dev/fd/{descriptor}"))
 }

@@ -6,21 +6,22 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::wrappers;
 
-/// The options of a program that can take code on its command line. Short options are given as a
-/// string of their letters.
+/// Describes the command line of an interpreter such as Python, so that leaky can find the
+/// arguments that hold code. Each set of short options is a string of their letters.
 struct Interpreter {
     /// The names that the program is installed under. Messages use the first.
     names: &'static [&'static str],
-    /// The short options whose value is code.
+    /// The short options that take code as their value, such as `c` for `python -c CODE`.
     code: &'static [u8],
     /// The long options whose value is code, without their dashes.
     long_code: &'static [&'static str],
-    /// The other short options that take a value: the rest of their word, or else the next word.
+    /// The short options that take a value that is not code. The value is either attached, as in
+    /// `-Ilib`, or the next argument, as in `-I lib`.
     with_value: &'static [u8],
-    /// The short options that take the rest of their word as an optional value, and never the next
-    /// word. An example is Perl's `-i.bak`.
+    /// The short options whose value is optional and must be attached, as in Perl's `-i.bak`.
     with_suffix: &'static [u8],
-    /// The short options that name a script file or a module to run, so that no inline code follows.
+    /// The short options that name a file or module to run, as in `python -m MODULE`. The arguments
+    /// after such an option are not code.
     script_file: &'static [u8],
 }
 
@@ -75,9 +76,9 @@ const INTERPRETERS: [Interpreter; 6] = [
     },
 ];
 
-/// Returns the index of each word that is inline code, with the name of the program that runs it.
-/// That program may be behind a wrapper such as `env`. An index is past the end of a command that
-/// stops before its code, as `python -c` does.
+/// Finds the arguments in `words` that an interpreter or `ssh` runs as code, even behind a wrapper
+/// such as `env`. Returns each argument's index and the program's name. An index is out of bounds
+/// if the code is missing, as in a command that ends with `python -c`.
 pub fn inline_code(words: &[OsString]) -> Vec<(usize, &'static str)> {
     let mut found = Vec::new();
     for (index, name) in wrappers::possible_programs(words) {
@@ -114,8 +115,9 @@ impl Interpreter {
                         index += usize::from(!has_value && !next_is_option);
                         code.push(index);
                     } else if !has_value && !next_is_option {
-                        // This long option is unknown, so the next word may be its value or the
-                        // first operand. Keep parsing options, but remember the word.
+                        // leaky does not know this long option, so the next argument may be the
+                        // option's value or the first operand. Remember its index, because awk runs
+                        // its first operand as code.
                         index += 1;
                         first_operand.get_or_insert(index);
                     }
@@ -126,7 +128,8 @@ impl Interpreter {
                         if self.script_file.contains(letter) {
                             return code;
                         }
-                        // Punctuation starts a suffix too, as in Perl's `-d:Module`.
+                        // The rest of this argument is an attached value and not more options, as
+                        // in Perl's `-i.bak` and `-d:Module`.
                         if self.with_suffix.contains(letter) || !letter.is_ascii_alphanumeric() {
                             break;
                         }

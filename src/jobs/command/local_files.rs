@@ -9,11 +9,11 @@ use super::wrappers::possible_programs;
 /// How the value of a curl option names a file to read.
 #[derive(Clone, Copy, Debug)]
 enum FileSyntax {
-    /// `@file`
+    /// The syntax of options such as `curl --data`: `@file`.
     Leading,
-    /// `@file` or `name@file`
+    /// The syntax of options such as `curl --data-urlencode`: `@file` or `name@file`.
     AfterName,
-    /// `name=@file` or `name=<file`, and likewise in a later `;headers=@file`
+    /// The syntax of `curl --form`: `name=@file`, `name=<file` or `name=text;headers=@file`.
     FormField,
 }
 
@@ -25,9 +25,12 @@ pub struct CurlValue {
     syntax: FileSyntax,
 }
 
-/// Returns the option values of any curl in `words` that could name a local file but do not, each
-/// with the index of its word. `words` has a placeholder for each marker. A value like `@{}` is
-/// left out, because the user wrote the `@` and means the record to be a file name.
+/// Finds the curl options in which a record could name a local file, such as `-d {}` with the
+/// record `@secret`. Returns each option's value and its index in `words`. The caller has replaced
+/// the markers in `words` with harmless text.
+///
+/// An option such as `-d @{}` is not guarded, because the user typed the `@` and so intends the
+/// record to be a file name.
 pub fn values_to_guard(words: &[OsString]) -> Vec<(usize, CurlValue)> {
     let mut values = Vec::new();
     for (program, _) in possible_programs(words).filter(|&(_, name)| name == "curl") {
@@ -48,7 +51,8 @@ pub fn values_to_guard(words: &[OsString]) -> Vec<(usize, CurlValue)> {
 }
 
 impl CurlValue {
-    /// Returns an error message if this value names a file in the filled-in `argument`.
+    /// Returns an error message if curl would read a local file for this option. `argument` is the
+    /// command-line argument after the record has been inserted.
     pub fn check(self, argument: &[u8]) -> Result<(), String> {
         if !self.syntax.names_file(argument.get(self.start..).unwrap_or_default()) {
             return Ok(());

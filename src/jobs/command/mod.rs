@@ -62,7 +62,8 @@ pub struct CommandOptions<'a> {
     pub trusted: bool,
     /// The largest number of records that one job gets: the value of `--batch`, or 1.
     pub batch: usize,
-    /// The name of an option, such as `--done`, that acts on whether a job has succeeded.
+    /// The name of a given leaky option that depends on the jobs' exit statuses, such as `--done`.
+    /// If this is set, a curl command without `-f` is rejected.
     pub relies_on_exit_status: Option<&'static str>,
     /// Whether `--adapt` is given, which `{:headers}` needs.
     pub adapts: bool,
@@ -81,18 +82,19 @@ pub struct Command {
     program: Option<CString>,
     arguments: Vec<Argument>,
     tag: Option<Tag>,
-    /// The file descriptor whose path has replaced `{:headers}`. It is `None` if the command has no
-    /// such marker, and in a dry run.
+    /// The file descriptor N for which `{:headers}` was replaced by `/dev/fd/N`. It is `None` if
+    /// the command has no such marker, and in a dry run.
     headers_descriptor: Option<RawFd>,
 }
 
-/// Sizes, in bytes, that count toward the system's two limits on a command line.
+/// An amount of space on a command line, in bytes. There are two figures because the system limits
+/// both the total size of all arguments and the length of each single argument.
 #[derive(Clone, Copy, Default)]
 pub struct ArgumentSpace {
     /// The size of all arguments together.
     pub all: usize,
-    /// The size of the comma-separated lists alone. A list is within one argument, so it counts
-    /// toward the limit on the length of a single argument.
+    /// The size of the comma-separated lists that `--batch` builds for `{:url}` and `{:json}`. Each
+    /// list is part of one argument, so the limit on a single argument applies.
     pub lists: usize,
 }
 
@@ -103,7 +105,8 @@ pub struct CommandLine<'a> {
     pub arguments: Vec<u8>,
     /// The text of `--tag` to put before each line of the job's stdout.
     pub stdout_tag: Option<Arc<[u8]>>,
-    /// The same tag for stderr. It differs if only one of the two streams is a terminal.
+    /// The text of `--tag` for the job's stderr. It can differ from `stdout_tag`, because control
+    /// characters are escaped only for a stream that is a terminal.
     pub stderr_tag: Option<Arc<[u8]>>,
 }
 
@@ -138,12 +141,13 @@ impl Command {
         Ok(Self { name, program, arguments, tag, headers_descriptor })
     }
 
-    /// Returns the file descriptor under which each try must be given a file for its headers.
+    /// Returns the file descriptor on which each try must inherit its `{:headers}` file, if it
+    /// needs one.
     pub fn headers_descriptor(&self) -> Option<RawFd> {
         self.headers_descriptor
     }
 
-    /// Returns the fields of a record that the markers in the command and the tag refer to.
+    /// Returns the fields that the command and `--tag` use, such as the column of `{2}`.
     pub fn fields(&self) -> impl Iterator<Item = Field> {
         self.markers().filter_map(Marker::field)
     }
@@ -228,7 +232,8 @@ impl Command {
             } else if argument.is_repeated() {
                 space.all += length + PER_ARGUMENT;
             } else {
-                // The fixed text appears once per batch. Each value adds itself and a comma.
+                // This argument holds a comma-separated list for the whole batch, and its fixed
+                // text is counted elsewhere. The record adds only its values, and a comma for each.
                 let with_commas = length - argument.text_length() + argument.markers().count();
                 space.all += with_commas;
                 space.lists += with_commas;
@@ -237,8 +242,8 @@ impl Command {
         Ok(space)
     }
 
-    /// Interprets the `error` from starting a job. Returns `Ok` with a message if `record` is the
-    /// cause, so that only this job fails. Returns `Err` if no job could start, which ends the run.
+    /// Decides whether a failure to start `job` affects only that job. If the job's record caused
+    /// the `error`, returns `Ok` with a message. Otherwise returns `Err`, which ends the run.
     pub fn cannot_start(&self, job: &Job, error: io::Error) -> Result<String> {
         if error.kind() == io::ErrorKind::ArgumentListTooLong {
             Ok(too_long(job.segment().text()))
@@ -250,8 +255,8 @@ impl Command {
     }
 }
 
-/// Rejects a command that would run a record as code, or that would count a record as done
-/// without having processed it. `arguments` are the parsed `words`.
+/// Rejects a command that would run a record as code, or that could exit 0 without processing its
+/// record. `words` is the command as typed, and `arguments` is its parsed form.
 fn check(words: &[OsString], arguments: &[Argument], options: CommandOptions) -> Result<()> {
     checks::reject_quoted_command(&words[0], &arguments[0])?;
     // The batch checks come first, because the other checks' advice may not suit a batch.
@@ -268,7 +273,8 @@ fn check(words: &[OsString], arguments: &[Argument], options: CommandOptions) ->
     Ok(())
 }
 
-/// Enables on each of the `arguments` the guards that its position in the command calls for.
+/// Decides which guards each argument needs. For example, the argument after `python -c` is guarded
+/// against code, and every argument before `--` is guarded against options.
 fn set_guards(words: &[OsString], arguments: &mut [Argument]) {
     for (index, program) in interpreters::inline_code(words) {
         if let Some(argument) = arguments.get_mut(index) {

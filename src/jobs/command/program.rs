@@ -12,7 +12,7 @@ use crate::exit::Exit;
 use crate::quote::quoted_name;
 use crate::sys;
 
-/// The advice for a command that was given as one quoted word, such as `'echo hi'`.
+/// The advice for a whole command that was given as one quoted argument, such as `'echo hi'`.
 pub const QUOTES_HINT: &str =
     "the quotes make it one word, and no shell splits it; write the command without them";
 
@@ -40,8 +40,8 @@ pub fn find_program(name: &OsStr) -> Result<CString> {
     }
 }
 
-/// Converts the `error` from starting the program `name`, which `find_program` had found, into an
-/// error with a hint and an exit status.
+/// Builds the error for a program that exists but could not be started, such as a script without a
+/// `#!` line. The result has a hint for the user and an exit status.
 pub fn cannot_start(name: &OsStr, error: io::Error) -> anyhow::Error {
     let (exit, hint) = match error.kind() {
         _ if sys::is_shortage(&error) => (Exit::Failure, ""),

@@ -7,13 +7,13 @@ use memchr::memchr;
 use regex::bytes::Regex;
 
 /// Matches a numbered parameter, such as `$1`, `${12}` or `${1%.png}`, and captures its number.
-const NUMBERED: &str = r"\$(?:(\d)|\{#?(\d+))";
+const NUMBERED_PARAMETER: &str = r"\$(?:(\d)|\{#?(\d+))";
 
-/// Matches the ways to read any number of parameters: `$@`, `$*`, bash's `${!i}`, zsh's `$argv`,
-/// and a `for` loop without `in`.
-const ALL: &str = r"\$\{?[@*]|\$\{!|\$\{?argv|\bfor\s+\w+\s*(?:;|\sdo\b)";
+/// Matches the shell syntax that can read all of a script's arguments: `$@`, `$*`, bash's `${!i}`,
+/// zsh's `$argv`, and a `for` loop without `in`.
+const ALL_PARAMETERS: &str = r"\$\{?[@*]|\$\{!|\$\{?argv|\bfor\s+\w+\s*(?:;|\sdo\b)";
 
-/// Matches the definition of a function, up to the first `}` that ends a group of commands.
+/// Matches the definition of a shell function, such as `f() { echo "$1"; }`.
 const FUNCTION: &str = r"(?s)(?:\(\)|\bfunction\s+\w+)\s*\{.*?[;&\n]\s*\}";
 
 /// Matches the constructs that expand a `$1` even inside single quotes: a here-document, `eval`
@@ -41,7 +41,7 @@ impl Parameters {
         let reads_zero = regex(r"\$\{?0").is_match(&script);
         let script = regex(FUNCTION).replace_all(&script, b";");
         let mut highest = reads_zero.then_some(0);
-        for found in regex(NUMBERED).captures_iter(&script) {
+        for found in regex(NUMBERED_PARAMETER).captures_iter(&script) {
             let (_, [digits]) = found.extract();
             highest = highest.max(String::from_utf8_lossy(digits).parse().ok());
         }
@@ -49,7 +49,7 @@ impl Parameters {
         Self {
             reads_zero,
             highest,
-            reads_all: shifts || regex(ALL).is_match(&script),
+            reads_all: shifts || regex(ALL_PARAMETERS).is_match(&script),
             passes_all_to_curl: regex(r"\bcurl\s[^;&|(`\n]*\$\{?@").is_match(&script),
         }
     }
@@ -64,7 +64,8 @@ fn regex(pattern: &str) -> Regex {
 /// the byte after a backslash, and comments.
 fn without_literal_text(script: &[u8]) -> Vec<u8> {
     let mut kept = Vec::new();
-    // The `"` and `(` that are still open. Inside `"$(...)"`, single quotes work again.
+    // A stack of the unclosed `"` and `(` characters. A single quote is an ordinary character
+    // inside `"..."`, but starts a quotation again inside `"$(...)"`.
     let mut open = Vec::new();
     let mut rest = script;
     while let Some((&byte, after)) = rest.split_first() {

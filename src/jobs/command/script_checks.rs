@@ -14,8 +14,9 @@ use super::shell;
 use crate::exit::Exit;
 use crate::quote::shell_command;
 
-/// Checks each script in `words`. `arguments` are the parsed `words`, and `batch` is the largest
-/// number of records that one job gets.
+/// Rejects a `sh -c` script that would ignore some of its records, such as a script that reads only
+/// `$1` under `--batch`. `words` is the command as typed, and `arguments` is its parsed form.
+/// `batch` is the most records that one job gets.
 pub fn reject_unread_records(
     words: &[OsString],
     arguments: &[Argument],
@@ -27,14 +28,16 @@ pub fn reject_unread_records(
         let reads = Parameters::of(words[script.index].as_bytes());
         let record_is_zero = first.markers().any(|marker| !marker.is_number());
         let skips_zero = !reads.reads_zero && (reads.highest.is_some() || reads.reads_all);
-        // A full batch adds `batch - 1` copies of each repeated argument.
+        // Count the extra arguments that the script gets for a full batch. An argument such as `{}`
+        // is passed once for each record, which adds `batch - 1` copies.
         let repeated = passed.iter().filter(|argument| argument.is_repeated()).count();
         let added = repeated.saturating_mul(batch - 1);
         let lacks_underscore = record_is_zero && skips_zero;
-        // The last record of a full batch is `$last`, once a missing `_` has been inserted.
+        // Find the N for which `$N` is the last record of a full batch. If the command lacks the
+        // `_` that fills `$0`, assume that the user will add it.
         let position = passed.iter().rposition(Argument::is_repeated).unwrap_or(0);
         let last = added.saturating_add(position + usize::from(lacks_underscore));
-        // A script that reads only a fixed `$0` does not use its records at all.
+        // Ignore a use of `$0` unless `$0` holds a record. It is usually just the placeholder `_`.
         let highest = reads.highest.filter(|&number| number > 0 || record_is_zero);
 
         let problem = if added > 0 && reads.passes_all_to_curl {

@@ -5,17 +5,18 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::wrappers::possible_programs;
 
-/// The shells in which the word after the script becomes `$0`, separated by spaces.
+/// The shells in which `SHELL -c SCRIPT a b` sets `$0` to `a` and `$1` to `b`, separated by spaces.
 const POSIX_SHELLS: &str = "sh ash bash rbash dash ksh lksh mksh oksh pdksh rksh posh yash zsh";
 
-/// The shells that pass arguments to a script in another way, separated by spaces.
+/// The shells that do not pass a script's arguments as POSIX `sh -c` does, separated by spaces.
 const OTHER_SHELLS: &str = "fish csh tcsh";
 
-/// A word of the command that a shell runs as code.
+/// A command-line argument that a shell runs as code, such as SCRIPT in `sh -c SCRIPT`.
 pub struct Script {
-    /// The index of the word. It is past the end of a command that stops at `sh -c`.
+    /// The script's index among the command's arguments. The index is out of bounds if the script
+    /// is missing, as in a command that ends with `sh -c`.
     pub index: usize,
-    /// Whether the words after the script become its `$0`, `$1` and so on.
+    /// Whether the arguments after the script become its `$0`, `$1` and so on.
     pub is_posix: bool,
 }
 
@@ -58,8 +59,8 @@ fn scripts_of_shell(words: &[OsString], shell: usize, is_fish: bool) -> Vec<usiz
                 }
             }
             [b'-' | b'+', letters @ ..] if letters.iter().all(u8::is_ascii_alphabetic) => {
-                // In the other shells, `-c` is a flag, and the script is the first operand.
-                // Each `-o` and `-O` takes the next word as its value.
+                // In every shell but fish, `-c` takes no value, and the script is the first
+                // argument after the options. Each `-o` or `-O` takes a value, as in `-o pipefail`.
                 wants_script |= letters.contains(&b'c');
                 index += letters.iter().filter(|letter| b"oO".contains(letter)).count();
             }

@@ -26,8 +26,8 @@ pub enum Syntax<'a> {
     Only(&'a [u8]),
 }
 
-/// Determines which fields a marker can name. Braces that name no such field are fixed text, as in
-/// `awk '{print}'`.
+/// The input options that decide whether text such as `{2}` or `{city}` is a marker for a field.
+/// Braces that name no field stay as they are, as in `awk '{print}'`.
 #[derive(Clone, Copy)]
 pub struct FieldSyntax<'a> {
     pub columns: &'a Columns,
@@ -35,7 +35,7 @@ pub struct FieldSyntax<'a> {
     pub json: bool,
 }
 
-/// A part of a parsed word: fixed text, or a marker.
+/// A part of a command's argument: fixed text, or a marker.
 #[derive(Debug)]
 pub enum Piece {
     Text(Vec<u8>),
@@ -148,8 +148,8 @@ impl FieldSyntax<'_> {
         };
         let is_marker = match &field {
             Field::Column(_) => *self.columns != Columns::Blanks,
-            // A name with `{` or `"` is really the inside of a JSON body or a program, such as
-            // `{"id": {id}}`. The outer braces are text, and any inner markers are parsed later.
+            // Braces around a `{` or `"` are part of a JSON body or of code, as in `{"id": {id}}`.
+            // They stay as text, and the inner `{id}` is parsed later.
             Field::Name(name) => !name.contains(['{', '"']),
             Field::Path(_) => self.json,
         };
@@ -193,8 +193,8 @@ pub fn field_lookalike(word: &[u8], json: bool) -> Option<&[u8]> {
 impl Marker {
     pub const RECORD: Self = Self { part: Part::Record, encoding: Encoding::Plain };
 
-    /// Returns whether a batch joins this marker's values with commas, in an argument that is not
-    /// repeated.
+    /// Returns whether `--batch` expands this marker to a comma-separated list of the records'
+    /// values, as it does for `{:url}` and `{:json}`.
     pub fn becomes_list(&self) -> bool {
         self.encoding != Encoding::Plain
     }
@@ -247,8 +247,7 @@ impl Part {
 }
 
 impl Encoding {
-    /// Splits the text between a marker's braces into a name and the encoding that its suffix
-    /// selects.
+    /// Splits the text between a marker's braces, such as `city:url`, into a name and an encoding.
     fn split_off(inside: &[u8]) -> (&[u8], Self) {
         let url = inside.strip_suffix(b":url").map(|name| (name, Self::Url));
         let json = inside.strip_suffix(b":json").map(|name| (name, Self::Json));

@@ -5,7 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// The known wrappers, each with the letters of its short options that take a value.
+/// The known *wrappers*: programs that run their arguments as another command. Each is listed with
+/// the letters of its short options that take a value.
 const WRAPPERS: [(&str, &[u8]); 17] = [
     ("chronic", b""),
     ("chrt", b""),
@@ -26,11 +27,12 @@ const WRAPPERS: [(&str, &[u8]); 17] = [
     ("xargs", b"EILPadns"),
 ];
 
-/// The wrappers' long options whose value is a name, separated by spaces.
+/// The long options that take a name as their value in programs such as `sudo` and `env`, separated
+/// by spaces. The value, as in `--user bob`, must not be mistaken for the program to run.
 const LONG_WITH_VALUE: &str = "--chdir --class --format --group --output --signal --unset --user";
 
-/// Programs that are known not to be wrappers, separated by spaces. For example, `ssh` is only a
-/// search pattern in `grep ssh FILE`, and `rsync -e ssh` builds the command line of `ssh` itself.
+/// Programs whose arguments need not be searched for a shell or an interpreter, separated by
+/// spaces. For example, `ssh` in `grep ssh FILE` is only a search pattern.
 const NOT_WRAPPERS: &str = "echo printf grep egrep fgrep zgrep rg ag sed jq cat head tail wc \
     ls stat cp mv ln rm mkdir touch chmod chown diff tar curl wget http rsync scp sftp rclone \
     logger man pgrep which systemctl journalctl";
@@ -42,8 +44,8 @@ pub fn program_name(path: &OsStr) -> &str {
     name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-')
 }
 
-/// Returns the index of the main program: the first word that is neither a known wrapper nor one
-/// of its arguments. That is `curl` in `timeout -k 1 5 env A=1 curl URL`.
+/// Returns the index of the program that does the command's real work, skipping wrappers such as
+/// `timeout` and `env` and their options. That is `curl` in `timeout -k 1 5 env A=1 curl URL`.
 pub fn main_program(words: &[OsString]) -> Option<usize> {
     let mut options_with_value = None;
     let mut index = 0;
@@ -69,15 +71,15 @@ pub fn main_program(words: &[OsString]) -> Option<usize> {
     None
 }
 
-/// Returns whether the group of short options `letters` ends in an option that still needs its
-/// value. An option that takes a value and is not the last letter takes the rest of the group.
+/// Returns whether a group of short options takes the next argument as a value. If `u` is in
+/// `with_value`, that is true for `-Eu bob`, and false for `-Eubob`.
 fn value_is_next_word(letters: &[u8], with_value: &[u8]) -> bool {
     let first_with_value = letters.iter().position(|letter| with_value.contains(letter));
     first_with_value.is_some_and(|at| at + 1 == letters.len())
 }
 
-/// Returns the index and the [`program_name`] of each word that might be started as a program.
-/// An unknown main program might be a wrapper, so all of its arguments are included.
+/// Returns the index and [`program_name`] of each argument that might be run as a program. An
+/// unknown program might run any of its arguments, as `sudo` does, so they are all included.
 pub fn possible_programs(words: &[OsString]) -> impl Iterator<Item = (usize, &str)> {
     let is_known =
         |&index: &usize| NOT_WRAPPERS.split(' ').any(|known| known == program_name(&words[index]));

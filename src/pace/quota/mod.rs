@@ -2,7 +2,7 @@
 //!
 //! Enforcing a quota exactly would need the time of every record in the window. To bound the
 //! memory, records that left close together are grouped into a *slice*, which stores only their
-//! total cost and the time of the newest. A slice *lapses*, or stops counting, when its newest
+//! total cost and the time of the newest. A slice *expires*, or stops counting, when its newest
 //! record leaves the window. Older records in the slice thus count for slightly too long, so leaky
 //! may wait longer than necessary, but never exceeds the quota.
 //!
@@ -16,28 +16,27 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cost, Time};
 
-/// The smallest margin by which a quota's window is lengthened.
+/// The smallest safety margin that is added to a quota's window.
 ///
-/// Network delays vary, so requests can reach a server closer together than they were sent. To
-/// allow for that, the window is 1% longer than the user stated, within this bound and
-/// [`MOST_MARGIN`].
+/// Network delays vary, so requests can reach a server closer together than they were sent. leaky
+/// therefore lengthens a quota's window by 1%, clamped to `LEAST_MARGIN..=MOST_MARGIN`.
 const LEAST_MARGIN: Duration = Duration::from_millis(50);
 /// The largest margin by which a quota's window is lengthened. With a larger margin, a job that
 /// cron starts every day would find yesterday's records still counted against a daily quota.
 const MOST_MARGIN: Duration = Duration::from_secs(2);
 
-/// Sets the size of a slice, which is full when `slice cost / quota amount + slice duration / quota
-/// window >= 1 / PARTS`. Slices are therefore short where records are dense, and one window holds
-/// at most about `2 * PARTS` slices.
-const PARTS: u32 = 32;
-const MOST_SLICES: usize = 2 * PARTS as usize + 2;
+/// Sets how finely a quota's usage is recorded. To bound memory, records that leave close together
+/// are summed in one slice, and a window holds at most about `2 * RESOLUTION` slices. A slice is full
+/// when `cost / quota.amount + duration / quota.window >= 1 / RESOLUTION`.
+const RESOLUTION: u32 = 32;
+const MOST_SLICES: usize = 2 * RESOLUTION as usize + 2;
 
 /// The maximum length, in characters, of one quota's serialized slices. At this length, a named
 /// bucket with eight quotas fits in 3 kB.
 const STORED_LENGTH: usize = 300;
 
-/// One quota: records that cost at most `amount` may leave in any `window`. A `Quota` is immutable;
-/// the record of what has left is a [`Usage`].
+/// A limit of `amount` on the total cost of the records that leave in any `window` of time. A
+/// `Quota` is immutable; a separate [`Usage`] tracks how much has been used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quota {
     pub amount: Cost,
@@ -61,12 +60,13 @@ struct Slice {
 impl Quota {
     /// Returns the cost that the quota still allows at `now`.
     pub fn room(&self, usage: &Usage, now: Time) -> Cost {
-        let live = usage.slices.iter().rev().take_while(|slice| self.lapse(slice.newest) > now);
+        let live = usage.slices.iter().rev().take_while(|slice| self.expiry(slice.newest) > now);
         self.amount - live.map(|slice| slice.cost).sum()
     }
 
     /// Returns the earliest time at which the quota has room for `cost`. The result is `LONG_AGO`
-    /// if `cost` fits beside all recorded usage, and `NEVER` if `cost` exceeds the whole quota.
+    /// if there is room even before any usage expires, and `NEVER` if `cost` exceeds the whole
+    /// quota.
     pub fn deadline(&self, usage: &Usage, cost: Cost) -> Time {
         if cost > self.amount {
             return Time::NEVER;
@@ -76,14 +76,14 @@ impl Quota {
             total = total + slice.cost;
             total > self.amount
         });
-        in_the_way.map_or(Time::LONG_AGO, |slice| self.lapse(slice.newest))
+        in_the_way.map_or(Time::LONG_AGO, |slice| self.expiry(slice.newest))
     }
 
-    /// Adds `cost` to `usage`, for records that leave between the times `now` and `by`. The caller
-    /// has checked that the quota has room for `cost` at `now`.
-    pub fn charge(&self, usage: &mut Usage, cost: Cost, now: Time, by: Time) {
+    /// Adds `cost` to `usage`, for records that will have left by the time `leaves_by`. The caller
+    /// must have checked that the quota has room for `cost` at `now`.
+    pub fn charge(&self, usage: &mut Usage, cost: Cost, now: Time, leaves_by: Time) {
         let slices = &mut usage.slices;
-        while slices.front().is_some_and(|slice| self.lapse(slice.newest) <= now) {
+        while slices.front().is_some_and(|slice| self.expiry(slice.newest) <= now) {
             slices.pop_front();
         }
         if cost == Cost::ZERO {
@@ -91,53 +91,56 @@ impl Quota {
         }
         let mut latest = slices.iter_mut().rev();
         match (latest.next(), latest.next()) {
-            (Some(last), _) if last.newest >= by => last.cost = last.cost + cost,
-            (Some(last), Some(before)) if !self.fills_slice(last.cost, by.since(before.newest)) => {
-                *last = Slice { newest: by, cost: last.cost + cost };
+            (Some(last), _) if last.newest >= leaves_by => last.cost = last.cost + cost,
+            (Some(last), Some(before))
+                if !self.fills_slice(last.cost, leaves_by.since(before.newest)) =>
+            {
+                *last = Slice { newest: leaves_by, cost: last.cost + cost };
             }
-            _ => slices.push_back(Slice { newest: by, cost }),
+            _ => slices.push_back(Slice { newest: leaves_by, cost }),
         }
         if slices.len() > MOST_SLICES {
             usage.merge_narrowest();
         }
     }
 
-    /// Removes `cost` from `usage`, for records that were charged but never left. `by` is the time
-    /// that was passed to [`Self::charge`] for those records.
-    pub fn refund(&self, usage: &mut Usage, cost: Cost, now: Time, by: Time) {
-        if self.lapse(by) > now
-            && let Some(slice) = usage.slices.iter_mut().find(|slice| slice.newest >= by)
+    /// Removes `cost` from `usage`, for records that were charged but never left. `leaves_by` must
+    /// be the time that was passed to [`Self::charge`] for those records.
+    pub fn refund(&self, usage: &mut Usage, cost: Cost, now: Time, leaves_by: Time) {
+        if self.expiry(leaves_by) > now
+            && let Some(slice) = usage.slices.iter_mut().find(|slice| slice.newest >= leaves_by)
         {
             slice.cost = slice.cost - cost;
         }
     }
 
-    /// Returns the time at which every slice of `usage` has lapsed, so that `usage` can be
-    /// discarded.
+    /// Returns the time from which nothing in `usage` counts against the quota any more, so that
+    /// `usage` can be discarded.
     pub fn forgettable_at(&self, usage: &Usage) -> Time {
-        usage.slices.back().map_or(Time::LONG_AGO, |slice| self.lapse(slice.newest))
+        usage.slices.back().map_or(Time::LONG_AGO, |slice| self.expiry(slice.newest))
     }
 
     /// Returns the time at which a record that left at `time` stops counting against the quota.
-    fn lapse(&self, time: Time) -> Time {
+    fn expiry(&self, time: Time) -> Time {
         time + self.window + (self.window / 100).clamp(LEAST_MARGIN, MOST_MARGIN)
     }
 
-    /// Returns whether a slice with this `cost` and duration (`span`) is full, by the formula at
-    /// [`PARTS`].
+    /// Returns whether a slice that holds `cost` and covers the duration `span` is full, so that
+    /// further records need a new slice. [`RESOLUTION`] gives the formula.
     fn fills_slice(&self, cost: Cost, span: Duration) -> bool {
         let millionths = |part: u128, whole: u128| part.saturating_mul(1_000_000) / whole.max(1);
         let of_window = millionths(span.as_nanos(), self.window.as_nanos());
-        millionths(cost.0, self.amount.0).saturating_add(of_window) >= 1_000_000 / u128::from(PARTS)
+        millionths(cost.0, self.amount.0).saturating_add(of_window)
+            >= 1_000_000 / u128::from(RESOLUTION)
     }
 }
 
 impl Usage {
     pub const UNUSED: Self = Self { slices: VecDeque::new() };
 
-    /// Merges another copy of the same quota's usage into this one. Either copy may lack some
-    /// records, so for every point in time, the result has the larger of the two totals charged
-    /// since then.
+    /// Combines two copies of one quota's usage, each of which may be missing some records. Adding
+    /// the copies would count shared records twice. Instead, for every time T, the usage since T
+    /// becomes the larger of the two copies' figures.
     pub fn merge(&mut self, other: &Self) {
         let mut times: Vec<_> =
             self.slices.iter().chain(&other.slices).map(|it| it.newest).collect();
@@ -171,17 +174,17 @@ impl Usage {
         Stored::from(self).try_into().expect("what is stored can be read")
     }
 
-    /// Corrects the charge that was made at the time `at`: its records really left later, by the
-    /// duration `by`.
-    pub fn left_late(&mut self, at: Time, by: Duration) {
+    /// Reports that the records charged at the time `at` really left `delay` later, so that they
+    /// count against the quota for that much longer.
+    pub fn left_late(&mut self, at: Time, delay: Duration) {
         if let Some(slice) = self.slices.back_mut().filter(|slice| slice.newest >= at) {
-            slice.newest = slice.newest.max(at + by);
+            slice.newest = slice.newest.max(at + delay);
         }
     }
 
-    /// Merges the two adjacent slices that together cover the shortest time. The oldest slice is
-    /// never merged, because a slice starts where the one before it ends, so the oldest has no
-    /// known start.
+    /// Saves space by merging the two adjacent slices that together cover the shortest time. The
+    /// oldest slice is never chosen, because slices store only their end times, so its length is
+    /// unknown.
     fn merge_narrowest(&mut self) {
         let span = |&later: &usize| self.slices[later].newest.since(self.slices[later - 2].newest);
         if let Some(later) = (2..self.slices.len()).min_by_key(span) {
@@ -191,9 +194,9 @@ impl Usage {
     }
 }
 
-/// The serialized form of a [`Usage`]: the time of the oldest slice, and a space-separated
-/// `GAP:COST` for each slice. `GAP` is the time since the previous slice in milliseconds, rounded
-/// up.
+/// The serialized form of a [`Usage`]: the time of the oldest slice, and a string such as `"0:5
+/// 1200:3"`. Each item is one slice: the milliseconds since the previous slice (rounded up), a
+/// colon, and the slice's cost.
 #[derive(Serialize, Deserialize)]
 struct Stored(Time, String);
 

@@ -17,16 +17,16 @@ fn through_a_store(usage: &Usage) -> Usage {
 
 #[test]
 fn a_record_waits_for_the_window_and_its_margin() {
-    for (seconds, lapse) in [(1, 1_050), (120, 121_200), (86_400, 86_402_000)] {
+    for (seconds, expiry) in [(1, 1_050), (120, 121_200), (86_400, 86_402_000)] {
         let (quota, mut usage) = (quota(2, seconds), Usage::default());
         for now in [ms(0), ms(10)] {
             assert_eq!(quota.deadline(&usage, ONE), Time::LONG_AGO);
             quota.charge(&mut usage, ONE, now, now);
         }
-        assert_eq!(quota.deadline(&usage, ONE), ms(lapse));
-        assert_eq!(quota.deadline(&usage, Cost::whole(2)), ms(lapse + 10));
+        assert_eq!(quota.deadline(&usage, ONE), ms(expiry));
+        assert_eq!(quota.deadline(&usage, Cost::whole(2)), ms(expiry + 10));
         assert_eq!(quota.deadline(&usage, Cost::whole(3)), Time::NEVER);
-        assert_eq!(quota.forgettable_at(&usage), ms(lapse + 10));
+        assert_eq!(quota.forgettable_at(&usage), ms(expiry + 10));
     }
 }
 
@@ -117,7 +117,7 @@ proptest! {
             prop_assert!(usage.slices.len() <= MOST_SLICES);
         }
         for &(start, _) in &left {
-            let within = left.iter().filter(|(time, _)| (start..quota.lapse(start)).contains(time));
+            let within = left.iter().filter(|(time, _)| (start..quota.expiry(start)).contains(time));
             prop_assert!(within.map(|&(_, cost)| cost).sum::<Cost>() <= quota.amount);
         }
     }
