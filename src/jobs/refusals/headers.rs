@@ -36,7 +36,7 @@ pub struct ReportedLimit {
 
 impl Response {
     /// Parses the last response in `text`, which skips any redirects. Returns `None` if `text` has
-    /// no status line. Dates are converted to waits from `now`.
+    /// no status line. `now` is the time on this machine's clock.
     pub fn parse(text: &[u8], now: SystemTime) -> Option<Self> {
         let text = String::from_utf8_lossy(text);
         let mut status = None;
@@ -54,10 +54,12 @@ impl Response {
                 }
             }
         }
-        let ietf_items = headers.get("ratelimit").into_iter().flat_map(|list| list.split(','));
+        let now = server_time(&headers, now);
+        let ietf_list = headers.get("ratelimit").map_or("", String::as_str);
         let mut limits: Vec<_> =
             (headers.keys().filter_map(|name| paired_limit(name, &headers, now)))
-                .chain(ietf_items.filter_map(|item| ietf_limit(item, now)))
+                .chain(ietf_list.split(',').filter_map(|item| ietf_limit(item, now)))
+                .chain(older_ietf_limit(ietf_list, now))
                 .take(MOST_LIMITS)
                 .collect();
         let retry_after = headers.get("retry-after").and_then(|value| parse_wait(value, now));
@@ -99,6 +101,20 @@ fn parse_status_line(line: &str) -> Option<u16> {
     code.parse().ok().filter(|code| (100..600).contains(code))
 }
 
+/// Returns the time on the server's clock, from which the dates in `headers` have to be measured.
+///
+/// The Date header is rounded down to a second, so the local time `now` is used if the two agree.
+fn server_time(headers: &BTreeMap<String, String>, now: SystemTime) -> SystemTime {
+    let Some(date) = headers.get("date").and_then(|date| httpdate::parse_http_date(date).ok())
+    else {
+        return now;
+    };
+    // A response from a cache keeps its original Date, and Age has the seconds since then.
+    let age: u32 = headers.get("age").and_then(|age| age.parse().ok()).unwrap_or(0);
+    let date = date + Duration::from_secs(age.into());
+    if (date..date + Duration::from_secs(1)).contains(&now) { now } else { date }
+}
+
 /// Reads a limit from the header `name`, if that is one like `x-ratelimit-remaining`, and from the
 /// header whose name has `reset` in place of `remaining`.
 fn paired_limit(
@@ -120,12 +136,22 @@ fn paired_limit(
 
 /// Reads a limit from one item of the IETF's `RateLimit` header, such as `"default";r=50;t=30`.
 fn ietf_limit(item: &str, now: SystemTime) -> Option<ReportedLimit> {
-    let parameter = |key| item.split(';').find_map(|part| part.trim().strip_prefix(key));
+    let parameter = |key| item.rsplit(';').find_map(|part| part.trim().strip_prefix(key));
     let (policy, _) = item.split_once(';')?;
     Some(ReportedLimit {
         name: if policy.contains('=') { String::new() } else { policy.trim().to_lowercase() },
         remaining: parse_count(parameter("r=")?)?,
         reset: parameter("t=").and_then(|reset| parse_wait(reset, now)),
+    })
+}
+
+/// Reads the form that `RateLimit` had in the IETF's draft 7: `limit=100, remaining=50, reset=30`.
+fn older_ietf_limit(list: &str, now: SystemTime) -> Option<ReportedLimit> {
+    let member = |key| list.split(',').find_map(|part| part.trim().strip_prefix(key));
+    Some(ReportedLimit {
+        name: "ratelimit".into(),
+        remaining: parse_count(member("remaining=")?)?,
+        reset: member("reset=").and_then(|reset| parse_wait(reset, now)),
     })
 }
 
@@ -191,6 +217,20 @@ mod tests {
         let ietf = "RateLimit-Policy: \"a\";q=9;w=9\nRateLimit: \"a\";r=5;t=3, \"b\"; t=60; r=0\n\
             RateLimit: \"c\";r=7";
         assert_eq!(limits(ietf), [(5, Some(3.0)), (0, Some(60.0)), (7, None)]);
+        assert_eq!(limits("RateLimit: limit=100, remaining=50, reset=5"), [(50, Some(5.0))]);
+    }
+
+    #[test]
+    fn a_reset_is_measured_on_the_servers_clock() {
+        for (date, reset, seconds) in [
+            ("Fri, 15 Jan 2027 07:58:00 GMT", 1_799_999_910, Some(30.0)),
+            ("Fri, 15 Jan 2027 08:02:00 GMT", 1_800_000_150, Some(30.0)),
+            ("Fri, 15 Jan 2027 07:58:00 GMT\nAge: 120", 1_799_999_910, None),
+            ("yesterday", 1_800_000_030, Some(30.0)),
+        ] {
+            let headers = format!("Date: {date}\nRateLimit-Remaining: 0\nRateLimit-Reset: {reset}");
+            assert_eq!(limits(&headers), [(0, seconds)], "{date}");
+        }
     }
 
     #[test]
