@@ -13,7 +13,7 @@ use anyhow::Result;
 use crate::bucket::{Bucket, CONSUMER_GRACE, Contents, Next, Portion, Turn};
 use crate::exit::Exit;
 use crate::input::{Segment, Size};
-use crate::pace::{Lateness, MaxWait, Obstacle, Time};
+use crate::pace::{Lateness, MaxWait, Obstacle, Time, excessive_wait};
 use crate::report::{Direction, Tally, WaitCause, WaitNotices};
 use crate::sys;
 
@@ -202,7 +202,8 @@ impl Writer {
     }
 
     /// Returns the task of waiting for the bucket's next turn, which is at `until`, or is `None`
-    /// if no record in the bucket is waiting for one. Fails if the wait exceeds `--max-wait`.
+    /// if no record in the bucket is waiting for one. Fails if the wait exceeds `--max-wait`, or
+    /// if the server of an `--adapt` run asks for an excessive wait.
     fn wait(
         &mut self,
         outlet: &mut dyn Outlet,
@@ -227,6 +228,14 @@ impl Writer {
             } else {
                 max_wait.reset();
             }
+        }
+        if let Some(Obstacle::Reported { until } | Obstacle::Refused { until }) = obstacle
+            && !outlet.has_running_jobs()
+            && let Some(message) = excessive_wait(until.since(now))
+        {
+            self.bucket.stop();
+            outlet.end()?;
+            return Err(Exit::JobsFailed.because(message));
         }
         // The reply to a running job may report more room, which would end this wait early.
         let may_end_early =

@@ -10,7 +10,7 @@ mod quota;
 mod rate;
 mod time;
 
-pub use adapt::{Controller, LONGEST_RETRY_AFTER, Reply};
+pub use adapt::{Controller, LONGEST_RETRY_AFTER, Reply, excessive_wait};
 pub use cost::{Cost, Costs, MOST_QUOTAS};
 pub use lateness::Lateness;
 pub use limit::{Backlog, Grant, Limit, Obstacle};

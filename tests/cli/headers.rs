@@ -70,9 +70,15 @@ fn no_try_starts_while_nothing_remains_for_its_key() {
 }
 
 #[test]
-fn a_reset_more_than_two_days_away_ends_the_run() {
+fn a_reset_more_than_two_days_away_ends_the_run_once_a_record_has_to_wait_for_it() {
     let sandbox = with_job(r"HTTP/2 200\nRateLimit: a;r=0;t=300000\n", "true");
     sandbox.run(RUN_JOB, "a\nb\n").code(123).stdout("first\n").stderr(contains("3 days"));
+    sandbox.run(&format!("--name api {RUN_JOB}"), "a\nb\n").code(123).stderr(contains("3 days"));
+    sandbox.run(RUN_JOB, "a\n").success().stderr("");
+    let keyed = format!("--key-field 1 {RUN_JOB}");
+    sandbox.run(&keyed, "a\nb\n").success();
+    sandbox.run(&keyed, "a\na\nb\n").code(123).stdout("first\nfirst\n");
+    sandbox.run(&format!("-q --max-wait 1min {RUN_JOB}"), "a\nb\n").code(3).stderr("");
 }
 
 #[test]

@@ -31,7 +31,7 @@ use super::refusals::{
 };
 use super::tries::{Ending, Try};
 use crate::input::{Key, Role};
-use crate::pace::{LONGEST_RETRY_AFTER, Reply, Time};
+use crate::pace::{Reply, Time, excessive_wait};
 
 /// The delay before a retry doubles until it reaches this value.
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
@@ -181,11 +181,8 @@ impl Policy {
         let key = ended.job.key();
         decision.deferred_until =
             self.budgets.end_try(key, ended.started_at, ended.response.as_ref(), now);
-        let endless_deferral =
-            self.budgets.firm_deferral(key).and_then(|until| excessive_wait(until.since(now)));
         let too_many_failures = self.update_streaks(&decision.next, history.position);
-        decision.halt =
-            decision.halt.or(endless_deferral).or(too_many_failures).filter(|_| !self.has_halted);
+        decision.halt = decision.halt.or(too_many_failures).filter(|_| !self.has_halted);
         self.has_halted |= decision.halt.is_some();
         decision
     }
@@ -327,12 +324,4 @@ impl Policy {
         }
         None
     }
-}
-
-/// Returns the message with which the run halts if the server asks for `wait`, and that is too long.
-fn excessive_wait(wait: Duration) -> Option<String> {
-    let days = wait.as_secs() / 86_400;
-    (wait > LONGEST_RETRY_AFTER).then(|| {
-        format!("the server asks for a wait of {days} days or more, so no more jobs are started")
-    })
 }

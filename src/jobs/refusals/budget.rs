@@ -56,11 +56,6 @@ impl Budgets {
         budget.record_response(started, response, now);
         budget.update_deferral(now)
     }
-
-    /// Returns the time until which `key` is deferred, if no running try could lift that deferral.
-    pub fn firm_deferral(&self, key: Key) -> Option<Time> {
-        self.by_key.get(&key).filter(|budget| budget.running.is_empty())?.deferred_until
-    }
 }
 
 /// The reported limits of one key, and the tries that count against them.

@@ -40,7 +40,7 @@ fn tries_that_reach_the_server_out_of_order_are_all_counted() {
         for (started, remaining) in replies {
             end(&mut budgets, started, remaining);
         }
-        assert_eq!(budgets.firm_deferral(KEY), Some(ms(10_100)), "{replies:?}");
+        assert_eq!(budgets.by_key[&KEY].deferred_until, Some(ms(10_100)), "{replies:?}");
     }
 }
 
@@ -51,7 +51,7 @@ fn a_try_without_a_report_uses_the_budget_unless_it_succeeds() {
         end(&mut budgets, 0, 1);
         let bare = Response { status, retry_after: None, limits: Vec::new() };
         budgets.end_try(KEY, ms(1), Some(&bare), ms(200));
-        assert_eq!(budgets.firm_deferral(KEY), deferral);
+        assert_eq!(budgets.by_key[&KEY].deferred_until, deferral);
     }
 }
 
@@ -153,6 +153,20 @@ fn nearly_all_of_a_limit_is_used_and_no_try_is_refused_after_the_first_reply() {
                 assert_eq!(refused, 0, "{case}");
                 assert!(f64::from(accepted) >= 0.95 * allowed, "{case}: {accepted} of {allowed}");
             }
+        }
+    }
+}
+
+#[test]
+fn a_limit_whose_window_is_no_longer_than_a_reply_refuses_nothing_either() {
+    for is_bucket in [false, true] {
+        for (amount, window) in [(1.0, 0.25), (4.0, 1.0), (10.0, 1.0)] {
+            let server = Server { is_bucket, amount, window, remaining: 1.0, last_request: 0.0 };
+            let (accepted, refused) = simulate(server, 1.0, 300, 0);
+            let case = format!("bucket: {is_bucket}, {amount} in {window} s");
+            assert_eq!(refused, 0, "{case}");
+            // Each round of `amount` tries takes a reply of 1 s and then a reset of 1 s.
+            assert!(f64::from(accepted) >= 0.95 * amount * 150.0, "{case}: {accepted}");
         }
     }
 }

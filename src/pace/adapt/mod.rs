@@ -319,6 +319,14 @@ impl Controller {
     }
 }
 
+/// Returns the message with which the run halts if the server asks for `wait`, and that is too long.
+pub fn excessive_wait(wait: Duration) -> Option<String> {
+    let days = wait.as_secs() / 86_400;
+    (wait > LONGEST_RETRY_AFTER).then(|| {
+        format!("the server asks for a wait of {days} days or more, so no more jobs are started")
+    })
+}
+
 fn interval(rate: f64) -> Duration {
     Duration::from_secs_f64(1.0 / rate)
 }
