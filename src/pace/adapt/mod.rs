@@ -268,7 +268,8 @@ impl Controller {
             return !self.is_paused() || self.is_probe(started);
         }
         let is_above_limit = self.estimate.is_none_or(|estimate| self.rate > estimate.limit);
-        let refusals = self.errors.record_error(&self.cycle, is_above_limit);
+        let has_retry_after = matches!(reply, Reply::Unavailable { retry_after: Some(_) });
+        let refusals = self.errors.record_error(&self.cycle, is_above_limit, has_retry_after);
         self.cycle.refused += refusals.unwrap_or(0);
         self.cycle.had_sporadic_error |= refusals.is_none();
         refusals.is_some()

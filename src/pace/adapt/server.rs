@@ -40,7 +40,8 @@ pub struct Scenario {
     pub retry_after: bool,
     /// Whether requests over the limit are answered with 503, and not 429.
     pub limits_with_503: bool,
-    /// The share of all requests that are answered with 503, whatever the rate.
+    /// The share of all requests that are answered with 503, whatever the rate. If `retry_after`
+    /// is set, these answers ask for a wait of one second.
     pub random_503s: f64,
 }
 
@@ -90,7 +91,9 @@ impl Server {
     pub fn reply(&mut self, now: f64) -> Reply {
         let Scenario { retry_after, limits_with_503, random_503s, .. } = self.scenario;
         if random_503s > 0.0 && self.random.f64() < random_503s {
-            return Reply::Unavailable { retry_after: None };
+            return Reply::Unavailable {
+                retry_after: retry_after.then_some(Duration::from_secs(1)),
+            };
         }
         let Err(wait) = self.admit(now) else { return Reply::Success };
         self.refused += 1;

@@ -161,6 +161,8 @@ fn random_503s_cost_little_and_a_limit_is_still_found() {
     let unlimited = Scenario { limiter: Limiter::Bucket(1e6), ..BUCKET };
     let noisy = |random_503s, scenario| Scenario { random_503s, ..scenario };
     let nginx = Scenario { limiter: Limiter::Bucket(0.3), limits_with_503: true, ..BUCKET };
+    let with_wait = |scenario| Scenario { retry_after: true, ..scenario };
+    let slow_nginx = Scenario { limiter: Limiter::Bucket(0.5), limit: 4.0, ..nginx };
     let falling = Scenario { limit: 16.0, trouble: Trouble::Quarter, ..BUCKET };
     println!("| Server | Seconds | Goodput % | Refused % |\n|---|---|---|---|");
     for (name, scenario, excess, seconds, least_goodput, most_refused) in [
@@ -170,6 +172,17 @@ fn random_503s_cost_little_and_a_limit_is_still_found() {
         ("no limit, 8% 503s", noisy(0.08, unlimited), 1.0, 600.0, 70.0, 0.0),
         ("limit with 503s", nginx, 5.0, 60.0, 95.0, 5.0),
         ("limit with 503s", nginx, 5.0, 600.0, 95.0, 5.0),
+        ("limit with 503s, Retry-After", with_wait(nginx), 5.0, 60.0, 90.0, 3.0),
+        ("4/s with 503s, Retry-After", with_wait(slow_nginx), 2.5, 60.0, 90.0, 3.0),
+        // Waiting a second after every 33rd request leaves at most 61% of 20 requests a second.
+        (
+            "no limit, 3% 503s, Retry-After",
+            with_wait(noisy(0.03, unlimited)),
+            1.0,
+            600.0,
+            40.0,
+            0.0,
+        ),
         ("limit with 429s, 3% 503s", noisy(0.03, BUCKET), 5.0, 60.0, 85.0, 3.0),
         ("16/s, 4/s for the middle third", falling, 3.0, 60.0, 80.0, 5.0),
     ] {

@@ -3,6 +3,9 @@
 //! Such an *error* counts as a refusal if it is part of a bunch of errors, or if it is the first in
 //! a long cycle and the rate has passed the limit last found. Any other error is *sporadic* and
 //! leaves the rate alone, except that one counts now and then, to test whether slowing down helps.
+//!
+//! An error with a Retry-After stops all tries anyway, so ignoring it would gain little. It counts
+//! as a refusal, until several such errors below the limit show that slowing down does not help.
 
 use std::time::Duration;
 
@@ -19,6 +22,9 @@ const LONG_CYCLE_TRIES: u64 = 60;
 const TRIES_BETWEEN_TESTS: u64 = 300;
 /// A cycle must also last this long before a test, so that a fast run recovers from the last test.
 const TIME_BETWEEN_TESTS: Duration = Duration::from_secs(15);
+/// After this many [futile slowdowns](ErrorHistory::futile_slowdowns), an error with a Retry-After
+/// is judged like any other error.
+const MOST_FUTILE_SLOWDOWNS: u8 = 3;
 
 /// The recent history of a server's 503s and 529s.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,6 +32,9 @@ pub struct ErrorHistory {
     /// The number of recent errors beyond the tolerated share. Each error adds 1, each accepted
     /// try subtracts [`TOLERATED_ERRORS_PER_TRY`], and the sum never falls below zero.
     excess: f64,
+    /// The number of errors below the limit that counted as refusals only for their Retry-After,
+    /// since the last error that showed a real limit.
+    futile_slowdowns: u8,
 }
 
 impl ErrorHistory {
@@ -35,14 +44,26 @@ impl ErrorHistory {
 
     /// Records an error in `cycle`. Returns `None` if the error is sporadic, and otherwise the
     /// number of recent errors, including this one, that now count as refusals.
-    pub fn record_error(&mut self, cycle: &Cycle, is_above_limit: bool) -> Option<u64> {
+    pub fn record_error(
+        &mut self,
+        cycle: &Cycle,
+        is_above_limit: bool,
+        has_retry_after: bool,
+    ) -> Option<u64> {
         self.excess += 1.0;
         let is_bunch = self.excess >= BUNCH_EXCESS;
         let is_first_in_long_cycle =
             !cycle.had_sporadic_error && cycle.accepted >= LONG_CYCLE_TRIES;
         let is_test_due = cycle.accepted >= TRIES_BETWEEN_TESTS
             && cycle.latest.since(cycle.start) >= TIME_BETWEEN_TESTS;
-        let is_refusal = is_bunch || (is_above_limit && (is_first_in_long_cycle || is_test_due));
+        let shows_limit = is_bunch || (is_above_limit && is_first_in_long_cycle);
+        let trusts_retry_after = has_retry_after && self.futile_slowdowns < MOST_FUTILE_SLOWDOWNS;
+        if shows_limit {
+            self.futile_slowdowns = 0;
+        } else if trusts_retry_after && !is_above_limit {
+            self.futile_slowdowns += 1;
+        }
+        let is_refusal = shows_limit || trusts_retry_after || (is_above_limit && is_test_due);
         is_refusal.then(|| std::mem::take(&mut self.excess) as u64)
     }
 }

@@ -98,9 +98,15 @@ fn two_refusals_at_the_very_start_do_not_keep_the_rate_low() {
 }
 
 #[test]
-fn a_single_503_delays_only_by_its_retry_after_but_a_bunch_starts_a_pause() {
-    let mut controller = refused_with(Reply::Unavailable { retry_after: Some(SECOND) });
-    assert_eq!((controller.deadline(), controller.is_paused()), (ms(1_010), false));
+fn a_single_503_with_a_retry_after_starts_a_pause() {
+    let controller = refused_with(Reply::Unavailable { retry_after: Some(SECOND) });
+    assert_eq!((controller.deadline(), controller.is_paused()), (ms(1_010), true));
+}
+
+#[test]
+fn a_single_bare_503_delays_nothing_but_a_bunch_starts_a_pause() {
+    let mut controller = refused_with(Reply::Unavailable { retry_after: None });
+    assert_eq!((controller.deadline(), controller.is_paused()), (ms(10), false));
     for _ in 0..3 {
         next_try(&mut controller, Reply::Unavailable { retry_after: None });
     }
