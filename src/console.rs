@@ -32,8 +32,9 @@ impl Console {
         self.screen.is_some()
     }
 
-    /// Returns the console on which to call [`Self::share`] for writes to stdout. Unless stdout is
-    /// a terminal, those writes cannot disturb the progress line, so that console has none.
+    /// Returns a console for wrapping writes to stdout in [`Self::share`]. If stdout is not a
+    /// terminal, its writes cannot disturb the progress line, so the returned console leaves that
+    /// line alone.
     pub fn beside_stdout(&self) -> Self {
         if self.has_progress() && sys::stdout().is_terminal() {
             self.clone()

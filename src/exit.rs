@@ -16,9 +16,9 @@ pub enum Exit {
     /// hides its messages.
     WaitTooLong,
     JobsFailed,
-    /// The command of the jobs exists but cannot be executed.
+    /// The program that the jobs should run exists, but cannot be executed.
     CannotRun,
-    /// The command of the jobs does not exist.
+    /// The program that the jobs should run does not exist.
     NotFound,
     /// The program that read stdout has closed its end of the pipe.
     BrokenPipe,

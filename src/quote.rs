@@ -20,8 +20,8 @@ pub fn is_harmless(character: char) -> bool {
 
 /// Returns whether a terminal displays `character`, as opposed to hiding it or acting on it.
 fn is_printable(character: char) -> bool {
-    // `str::escape_debug` escapes every unprintable character. It also escapes a combining accent
-    // at the start of a string, which the leading space prevents.
+    // A character is printable if `str::escape_debug` leaves it unchanged. A space is put in front,
+    // because that function also escapes a combining accent at the start of a string.
     matches!(character, ' '..='~') || format!(" {character}").escape_debug().count() == 2
 }
 
@@ -45,7 +45,8 @@ pub fn escaped(text: &[u8]) -> String {
 /// Returns a line that makes a POSIX shell run the program and arguments in `words`.
 pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> String {
     let mut words: Vec<_> = words.into_iter().map(shell_word).collect();
-    // In the first position, an unquoted keyword or assignment is not the name of a program.
+    // Quote the program's name if the shell would take it for a keyword, such as `if`, or for an
+    // assignment, such as `a=b`.
     if let Some(program) = words.first_mut()
         && !program.starts_with(['\'', '"'])
         && (program.contains('=') || SHELL_KEYWORDS.contains(&program.as_str()))
@@ -63,8 +64,9 @@ pub fn shell_word(text: &[u8]) -> String {
         Ok(word) if escaped(text) == word => format!("'{}'", word.replace('\'', r"'\''")),
         _ => match text.iter().rposition(|&byte| byte != b'\n') {
             Some(last) if last + 1 == text.len() => format!("\"$({})\"", printf_command(text)),
-            // Command substitution would remove trailing newlines. The shell sets `IFS` to a space,
-            // a tab and a newline, so `${IFS#??}` is a newline.
+            // `$(printf ...)` strips trailing newlines, so they are appended separately. Each is
+            // written as `${IFS#??}`: `IFS` holds a space, a tab and a newline, and `#??` removes
+            // the first two.
             last => {
                 let (start, newlines) = text.split_at(last.map_or(0, |last| last + 1));
                 shell_word(start) + &r#""${IFS#??}""#.repeat(newlines.len())
@@ -101,8 +103,8 @@ pub fn quoted(text: &[u8]) -> String {
     }
 }
 
-/// Like [`quoted`], for a word of the command line. Any password is masked, because the word may be
-/// a Redis URL that was given in the wrong place.
+/// Returns a command-line argument in quotes, for a message. Any password is masked, because the
+/// argument may be a Redis URL that was given in the wrong place.
 pub fn quoted_name(name: impl AsRef<OsStr>) -> String {
     let name = name.as_ref();
     let lossy = name.to_string_lossy();
@@ -110,11 +112,12 @@ pub fn quoted_name(name: impl AsRef<OsStr>) -> String {
     quoted(if masked == lossy { name.as_bytes() } else { masked.as_bytes() })
 }
 
-/// Returns `message` with the credentials of the URL `word` replaced by `***`. Credentials are the
-/// part before an `@`, and a `pass` or `password` parameter in the query.
+/// Returns `message` with any credentials of the URL in the argument `word` replaced by `***`.
+/// Credentials are the part before an `@`, and a `pass` or `password` query parameter.
 pub fn without_password(mut message: String, word: &OsStr) -> String {
     let word = word.to_string_lossy();
-    // A password may hold any character, so the mask runs to the end of the word.
+    // A password may contain any character, even `&`, so everything after its parameter name is
+    // masked.
     let parameters = ["?pass=", "&pass=", "?password=", "&password="];
     let in_query = parameters.iter().filter_map(|name| Some((word.find(name)?, name))).min();
     if let Some((at, name)) = in_query {

@@ -46,12 +46,14 @@ pub struct Screen {
 enum Shown {
     Nowhere,
     AtCursor,
-    /// On the bottom row, whose number, counted from 1, is given. The scrolling region is set.
+    /// On the terminal's bottom row, which is excluded from scrolling. The value is that row's
+    /// number, counted from 1.
     OnRow(u16),
 }
 
 impl Screen {
-    /// Returns `None` unless stderr is a terminal that understands escape sequences.
+    /// Creates a screen that draws on stderr. Returns `None` unless stderr is a terminal that
+    /// understands escape sequences.
     pub fn of_stderr() -> Option<Self> {
         let is_capable = env::var_os("TERM").is_some_and(|name| name != "dumb");
         (is_capable && sys::stderr().is_terminal()).then(|| Self {
@@ -107,7 +109,8 @@ impl Screen {
         }
     }
 
-    /// Limits scrolling to all but the last of the terminal's `rows`, unless that is already so.
+    /// Reserves the bottom row for the progress line, by making only the rows above it scroll.
+    /// `rows` is the height of the terminal. Does nothing if that row is reserved already.
     fn reserve_bottom_row(&mut self, rows: u16) {
         if self.shown != Shown::OnRow(rows) {
             self.erase();

@@ -21,9 +21,11 @@ pub enum Clock {
 pub struct VirtualTime {
     /// The current reading, in nanoseconds.
     now: AtomicI64,
-    /// In a replay, the mapping from this clock to the dates in the log.
-    log: OnceLock<LogClock>,
-    /// The real date at which the clock read zero. Dates count from it unless `log` is set.
+    /// In a dry run of `--replay`, converts this clock's readings to the dates of the replayed log,
+    /// so that stamps show the log's dates.
+    log_clock: OnceLock<LogClock>,
+    /// The real date and time at which this clock was created. Outside a replay, the clock's date
+    /// is `started + now`.
     started: Timestamp,
 }
 
@@ -51,7 +53,7 @@ impl Clock {
     /// Returns the current calendar date and time, as `-t` writes it.
     pub fn date(&self) -> Timestamp {
         let Self::Virtual(time) = self else { return Timestamp::now() };
-        let nanos = match time.log.get() {
+        let nanos = match time.log_clock.get() {
             Some(log) => {
                 log.start_ns.saturating_add(scaled(time.now().0 - log.start.0, log.speed)).into()
             }
@@ -63,7 +65,7 @@ impl Clock {
     /// Makes a virtual clock report the dates of a replayed log. The real clock ignores the call.
     pub fn follow(&self, log: LogClock) {
         if let Self::Virtual(time) = self {
-            time.log.get_or_init(|| log);
+            time.log_clock.get_or_init(|| log);
         }
     }
 }
@@ -71,7 +73,11 @@ impl Clock {
 impl VirtualTime {
     /// Creates a virtual clock that reads zero.
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { now: AtomicI64::new(0), log: OnceLock::new(), started: Timestamp::now() })
+        Arc::new(Self {
+            now: AtomicI64::new(0),
+            log_clock: OnceLock::new(),
+            started: Timestamp::now(),
+        })
     }
 
     #[inline]
@@ -92,8 +98,8 @@ impl LogClock {
     }
 }
 
-/// Returns `nanos * factor`. A factor of 1 skips the conversion to `f64`, which cannot hold a span
-/// of more than about 100 days to the nanosecond.
+/// Returns `nanos * factor`. A factor of 1 is handled exactly, because `f64` loses nanoseconds in
+/// spans of more than about 100 days.
 fn scaled(nanos: i64, factor: f64) -> i64 {
     if factor == 1.0 { nanos } else { (nanos as f64 * factor).round() as i64 }
 }
@@ -126,8 +132,8 @@ impl Wake for Unpark {
     }
 }
 
-/// Takes the place of a [`Sleeper`] on virtual time. No thread sleeps there, so a wake-up only
-/// sets this flag.
+/// A flag that records a wake-up. Dry runs and tests use it in place of a [`Sleeper`], because no
+/// thread really sleeps on a virtual clock.
 #[derive(Default)]
 pub struct WakeFlag(AtomicBool);
 

@@ -17,9 +17,9 @@ use crate::pace::{Lateness, MaxWait, Obstacle, Time, excessive_wait};
 use crate::report::{Direction, Tally, WaitCause, WaitNotices};
 use crate::sys;
 
-/// The longest that an unhindered send takes, which is the time to start a process. A slower send
-/// is assumed to have been blocked.
-const LONGEST_USUAL_SEND: Duration = Duration::from_millis(2);
+/// The most time that sending a turn is expected to take when nothing blocks it. Starting a process
+/// takes about this long. Any time beyond this counts as a delay caused by the outlet.
+const MAX_UNBLOCKED_SEND_TIME: Duration = Duration::from_millis(2);
 
 /// Where records go: to stdout, or to jobs.
 pub trait Outlet: Send {
@@ -29,7 +29,7 @@ pub trait Outlet: Send {
         Ok(false)
     }
 
-    /// Returns whether any job is running. `--max-wait` does not stop the run while a job is.
+    /// Returns whether any job is running. `--max-wait` never stops a run that has running jobs.
     fn has_running_jobs(&self) -> bool {
         false
     }
@@ -75,8 +75,8 @@ pub enum Readiness {
     Ready(Portion),
     /// The outlet is busy. The writer must ask again at this time, or when it is woken.
     Later(Option<Time>),
-    /// A slow consumer has just read the last records, so the next record must wait a full
-    /// interval.
+    /// A slow consumer has just emptied the pipe. The next record must wait a full interval, or the
+    /// consumer would get it right after the previous record.
     CaughtUp,
 }
 
@@ -144,7 +144,7 @@ impl Writer {
     /// stopped, or something fails.
     pub fn run(&mut self, outlet: &mut dyn Outlet) -> Result<()> {
         sys::sharpen_timers();
-        let mut lateness = Lateness::new(LONGEST_USUAL_SEND);
+        let mut lateness = Lateness::new(MAX_UNBLOCKED_SEND_TIME);
         loop {
             match self.next_task(outlet)? {
                 Task::End => return outlet.end(),
@@ -166,8 +166,8 @@ impl Writer {
         let is_busy = outlet.poll(now)?;
         match self.bucket.contents()? {
             Contents::Records => {}
-            Contents::Ended if is_busy => return self.wait(outlet, None, None, now),
-            Contents::Nothing => return self.wait(outlet, None, None, now),
+            Contents::Ended if is_busy => return self.plan_wait(outlet, None, None, now),
+            Contents::Nothing => return self.plan_wait(outlet, None, None, now),
             Contents::Ended | Contents::Stopped => return Ok(Task::End),
         }
         let portion = match outlet.readiness(now)? {
@@ -196,15 +196,15 @@ impl Writer {
             }
             Next::Wait { until, obstacle } => {
                 self.tally.update(|counts| counts.obstacle = obstacle);
-                self.wait(outlet, until, obstacle, now)
+                self.plan_wait(outlet, until, obstacle, now)
             }
         }
     }
 
-    /// Returns the task of waiting for the bucket's next turn, which is at `until`, or is `None`
-    /// if no record in the bucket is waiting for one. Fails if the wait exceeds `--max-wait`, or
-    /// if the server of an `--adapt` run asks for an excessive wait.
-    fn wait(
+    /// Returns a [`Task::Wait`] that lasts until the time `until`, or until a wake-up if `until` is
+    /// `None`. Prints a notice if the wait is long. If the wait exceeds `--max-wait`, stops the
+    /// bucket and fails instead.
+    fn plan_wait(
         &mut self,
         outlet: &mut dyn Outlet,
         until: Option<Time>,
@@ -237,7 +237,8 @@ impl Writer {
             outlet.end()?;
             return Err(Exit::JobsFailed.because(message));
         }
-        // The reply to a running job may report more room, which would end this wait early.
+        // Do not announce a wait for the server's reported limit while a job is running. The reply
+        // to that job may report a higher limit, which would end the wait early.
         let may_end_early =
             matches!(obstacle, Some(Obstacle::Reported { .. })) && outlet.has_running_jobs();
         if let Some(obstacle) = obstacle.filter(|_| !may_end_early) {
@@ -263,15 +264,16 @@ impl Writer {
                 counts.max_wait = counts.max_wait.max(longest_wait + late);
                 counts.total_wait += total_wait + late.as_secs_f64() * size.records as f64;
                 counts.waits += size.records;
-                // A write that was blocked counts as time held. A delay up to `CONSUMER_GRACE` does
-                // not, because the kernel's scheduling can cause that much.
+                // Count a blocked write as time spent waiting for the consumer. Ignore a delay of
+                // up to `CONSUMER_GRACE`, which the kernel's scheduling alone can cause.
                 counts.held += if late > CONSUMER_GRACE { late } else { Duration::ZERO };
             });
         }
         self.bucket.finish(turn, late);
     }
 
-    /// Adds the time for which the writer was held, if it was, to the stats.
+    /// If the writer has been waiting for the outlet to become ready, ends that wait and adds its
+    /// length to the stats.
     fn end_hold(&mut self) {
         if std::mem::take(&mut self.is_held) {
             let now = self.bucket.clock().now();
@@ -283,9 +285,9 @@ impl Writer {
     }
 }
 
-/// Returns the earliest time at which a waiting record could have a turn, and what that record is
-/// waiting for. Returns `None` if no record is waiting. `until` and `obstacle` are the bucket's
-/// answer for the records that it holds.
+/// Returns the earliest time at which any waiting record could have a turn, and the cause of its
+/// wait, or `None` if no record is waiting. This covers records in the bucket, retries, and new
+/// keys that do not fit yet. `until` and `obstacle` come from [`Bucket::take`].
 fn next_turn(
     bucket: &Bucket,
     outlet: &dyn Outlet,
@@ -294,8 +296,9 @@ fn next_turn(
     now: Time,
 ) -> Option<(Time, WaitCause)> {
     let in_bucket = match until {
-        // A named bucket gives no time until it has a lease. The obstacle then tells the earliest
-        // time for a turn. With no obstacle, the lease may come at any moment.
+        // `NEVER` means that this run has no lease from its named bucket yet, so the time of its
+        // turn is unknown. Use the earliest possible time: the end of the obstacle if there is one,
+        // and otherwise now.
         Some(Time::NEVER) => Some(obstacle.map_or(now, Obstacle::until)),
         until => until,
     };

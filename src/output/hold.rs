@@ -14,9 +14,10 @@ use crate::writer::Readiness;
 const SHORTEST_POLL: Duration = Duration::from_micros(500);
 const LONGEST_POLL: Duration = Duration::from_millis(50);
 
-/// Selects the consumers for which records are held. Holding harms most consumers: a program that
-/// polls its input would get a fraction of the rate, and a program that reads only after leaky
-/// exits would deadlock.
+/// Selects the consumers for which leaky stops writing while earlier records lie unread in the
+/// pipe. This *holding* prevents bursts, but harms most consumers: a program that polls its input
+/// would get a fraction of the rate, and a program that reads only after leaky exits would
+/// deadlock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HoldFor {
     /// Hold only if the consumer is a job runner: xargs or GNU parallel.
@@ -25,12 +26,13 @@ pub enum HoldFor {
     None,
 }
 
-/// The result so far of checking whether records should be held for the consumer.
+/// What is known so far about whether the consumer is a program that needs holding, such as xargs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Consumer {
     Unknown,
-    /// The consumer was not a job runner when it was checked, but it had read nothing. It may be a
-    /// shell that has yet to execute the job runner, so it is checked again after its first read.
+    /// The consumer was not xargs or GNU parallel when it was checked, but it had read nothing yet.
+    /// It may be a shell that is about to execute one of them, so it is checked again after its
+    /// first read.
     NotStarted,
     WantsHolding,
     WantsNone,
@@ -65,8 +67,9 @@ impl Hold {
         }
     }
 
-    /// Returns `None` if the consumer is keeping up. Otherwise returns when to check again, or
-    /// `CaughtUp` once the consumer has emptied the pipe.
+    /// Checks whether the writer has to wait for the consumer to read the pipe. Returns `None` if
+    /// not, `Later` while unread records remain, and `CaughtUp` once the consumer has emptied the
+    /// pipe.
     pub fn check(&mut self, now: Time) -> Option<Readiness> {
         let started = match self.holding_since.take() {
             Some(since) => since,
@@ -76,14 +79,15 @@ impl Hold {
             return Some(Readiness::CaughtUp);
         }
         self.holding_since = Some(started);
-        // The system has no event for a pipe becoming empty, so the pipe is polled. The interval
-        // grows with the length of the hold.
+        // The system has no event for a pipe becoming empty, so the pipe is polled. The longer the
+        // consumer has stalled, the less often it is polled, to save CPU time.
         let pause = (now.since(started) / 8).clamp(SHORTEST_POLL, LONGEST_POLL);
         Some(Readiness::Later(Some(now + pause)))
     }
 
-    /// Returns whether the consumer is behind and is a program for which records are held.
-    /// Identifying the consumer scans /proc, so that is done only once the consumer falls behind.
+    /// Returns whether to stop writing until the consumer has emptied the pipe. That requires a
+    /// consumer that has fallen behind and that `HoldFor` selects. Identifying the consumer takes a
+    /// slow scan of /proc, so that is checked last.
     fn must_hold(&mut self, now: Time) -> bool {
         if self.consumer == Consumer::WantsNone {
             return false;

@@ -26,8 +26,8 @@ pub struct Mark {
 }
 
 impl Mark {
-    /// Returns the template for `--mark` without a value. The empty template selects the plain-text
-    /// mark, `[leaky: 3 dropped from KEY]`.
+    /// Returns the template to use when `--mark` is given without a value. For input other than
+    /// JSON this is the empty string, which [`Self::new`] turns into `[leaky: 3 dropped from KEY]`.
     pub fn default_text(is_json: bool, has_keys: bool) -> &'static str {
         match (is_json, has_keys) {
             (false, _) => "",

@@ -11,11 +11,11 @@ use crate::bucket::Turn;
 use crate::input::{Allowance, Gap, Size};
 use crate::pace::{Time, Unit};
 
-/// The approximate size limit of a turn with stamps. It is small enough for the page to fit in the
-/// CPU cache.
+/// The approximate size limit of a turn under `-t`. The records are copied into a buffer with their
+/// stamps, and this limit keeps that buffer within the CPU cache.
 pub const STAMPED_TURN: Size = Size { records: 4096, bytes: 256 << 10 };
-/// A part of up to this many bytes is copied into the page. A longer part is written directly from
-/// its read buffer.
+/// A record or segment of up to this many bytes is copied into the output buffer. A longer one is
+/// written straight from the input buffer, to save the copy.
 const MAX_COPIED_BYTES: usize = 4096;
 
 /// The text of one write: the records of a turn, with their stamps and marks.
@@ -23,14 +23,15 @@ const MAX_COPIED_BYTES: usize = 4096;
 pub struct Page {
     stamper: Option<Stamper>,
     mark: Option<Mark>,
-    /// The stamps, the marks and the short parts, in output order. Long parts are not copied here.
+    /// The output buffer, which holds the stamps, marks and records in output order. A record or
+    /// segment that is longer than `MAX_COPIED_BYTES` is left out.
     text: Vec<u8>,
-    /// The offset in the output at which each part ends. After a partial write, these offsets show
-    /// which records were written whole.
+    /// The offset in the output at which each segment ends, or with stamps, each record. After a
+    /// partial write, these offsets show which records were written whole.
     ends: Vec<usize>,
-    /// The terminator that the last record written lacked, which is inserted if more output
-    /// follows. The input's last record may be unterminated, and with keys that record need not
-    /// leave last.
+    /// The newline or other delimiter to write before any further output, if the previous record
+    /// had none. The input's last record may lack its delimiter, and with keys other records can
+    /// follow that record in the output.
     missing_ending: Option<u8>,
 }
 
@@ -50,7 +51,8 @@ impl Page {
         if let Some(stamper) = &mut self.stamper {
             stamper.start_turn(turn);
         }
-        // Each long part is paired with the offset in `self.text` at which it belongs.
+        // The records or segments that are too long to copy, each with the offset in `self.text` at
+        // which it has to be inserted.
         let mut long_parts: Vec<(usize, &[u8])> = Vec::new();
         let mut uncopied = 0;
         let mut add = |page: &mut Self, part: &'a [u8]| {
@@ -88,8 +90,8 @@ impl Page {
         pieces
     }
 
-    /// Removes from `turn` the records that lie wholly within the first `written` bytes of the
-    /// page, and returns their total size.
+    /// Handles a write that failed after `written` bytes. Removes the completely written records
+    /// from `turn`, and returns their total size.
     pub fn remove_written(&self, turn: &mut Turn, written: usize) -> Size {
         let mut ends = &self.ends[..];
         let mut sent = Size::ZERO;
@@ -112,7 +114,8 @@ impl Page {
         sent
     }
 
-    /// Returns the marks for `gaps`, which are the drops that no later record follows.
+    /// Returns the marks to write at the end of the output. `gaps` are the drops that came after
+    /// the last sent record of their key.
     pub fn last_marks(&mut self, gaps: &[Gap], now: Time) -> &[u8] {
         self.text.clear();
         if let Some(stamper) = &mut self.stamper {

@@ -35,8 +35,8 @@ impl Stamp {
         ("local", Self::Local),
     ];
 
-    /// Parses a comma-separated list of kinds. A strftime format may itself contain commas, so a
-    /// format extends up to the next named kind.
+    /// Parses the value of `-t`, a comma-separated list of stamps. A strftime format may itself
+    /// contain commas, so a format ends only at the name of another stamp, such as `delta`.
     pub fn parse_list(text: &str) -> Result<Vec<Self>, String> {
         let mut kinds = Vec::new();
         for word in text.split(',') {
@@ -89,14 +89,15 @@ pub struct Stamper {
     level: u64,
     /// The formatted stamps of the previous record, each followed by a tab.
     columns: Vec<u8>,
-    /// The wait and the delta that `columns` shows. All other stamps are constant within a turn, so
-    /// `columns` is reformatted only when one of these two values changes.
+    /// The values of the `wait` and `delta` stamps that are cached in `columns`. All other stamps
+    /// are constant within a turn, so `columns` is reformatted only when one of these two changes.
     shown: Option<(Duration, Duration)>,
     shows_wait: bool,
 }
 
 impl Stamper {
-    /// Returns `None` if `kinds` is empty.
+    /// Creates a stamper that writes one column for each of `kinds`. Returns `None` if `kinds` is
+    /// empty.
     pub fn new(kinds: Vec<Stamp>, clock: &Clock) -> Option<Self> {
         let is_local = kinds.iter().any(|kind| matches!(kind, Stamp::Local | Stamp::Format(_)));
         (!kinds.is_empty()).then(|| Self {

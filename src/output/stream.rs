@@ -100,8 +100,8 @@ impl Stream {
         self.bucket.finish(turn, Duration::ZERO);
     }
 
-    /// Writes `pieces` to stdout. Returns the number of bytes written, which is exact even after an
-    /// error, and the result.
+    /// Writes `pieces` to stdout. Returns the number of bytes written and whether the write
+    /// succeeded. The number is exact even if the write failed partway.
     fn write(terminal: &Console, mut pieces: Vec<IoSlice>) -> (usize, Result<()>) {
         let last = pieces.iter().rev().find_map(|piece| piece.last().copied());
         let mut written = 0;
@@ -121,8 +121,9 @@ impl Outlet for Stream {
             sys::await_writable(sys::stdout()).map_err(output_error)?;
             return Ok(Readiness::CaughtUp);
         }
-        // A stamp records when its record left. If the write then blocked, the stamp would be too
-        // early, so the turn starts only once stdout has room.
+        // A stamp shows when its record was written, but is formatted before the write. If the
+        // write then blocked, the stamp would be too early. So wait until stdout has room before
+        // starting the turn.
         self.is_blocked = !sys::is_writable(sys::stdout(), CONSUMER_GRACE);
         Ok(match self.is_blocked {
             true => Readiness::Later(Some(now)),

@@ -27,14 +27,16 @@ use crate::pace::{Rate, Time};
 use crate::quote::quoted;
 use crate::report::{Direction, Losses, Tally};
 
-/// The most segments to send at once. The bucket stays locked while it admits them, which takes
-/// about 0.1 ms for this number, and a longer time would delay the writer.
+/// The most segments that the reader puts into the bucket at once. Admitting this many holds the
+/// bucket's lock for about 0.1 ms. Holding the lock longer would delay the writer's turns.
 const MAX_SEGMENTS_PER_SEND: usize = 1024;
 
-/// A stage between the source and the bucket, which turns records into jobs.
+/// Turns records into jobs before they enter the bucket, for example by grouping them into batches
+/// or by skipping those in the `--done` list.
 pub trait Filter: Send {
-    /// Changes, removes or holds back records in `segments`, and returns the size of the records
-    /// that it has removed for good. If `are_last` is set, it adds all records that it held back.
+    /// Edits `segments` in place. Records may be changed, skipped, or kept for a later call to fill
+    /// a batch. Returns the total size of the skipped records. `are_last` says that the input has
+    /// ended, so all kept records must be put back into `segments`.
     fn filter(&mut self, segments: &mut Vec<Segment>, now: Time, are_last: bool) -> Size;
 
     /// Returns the time at which `filter` must be called even if no record has arrived.
@@ -59,10 +61,11 @@ pub enum Step {
 pub struct Reader {
     source: Box<dyn RecordSource>,
     filter: Option<Box<dyn Filter>>,
-    /// Records that have been counted as read and filtered, and have not entered the bucket yet.
+    /// Records that are waiting to enter the bucket. They have already been counted and filtered.
     pending: VecDeque<Segment>,
     inlet: Inlet,
-    /// The rate at which input is expected to be read. The input pipe is sized for it.
+    /// The rate at which the reader expects to read. At a high rate, the input pipe's buffer is
+    /// enlarged.
     read_rate: Rate,
     /// Finds the text of a dropped record's key, for notices. `None` if the run has no keys.
     key_rule: Option<KeyRule>,
@@ -86,8 +89,8 @@ impl Reader {
         Self { source, filter, pending: VecDeque::new(), inlet, read_rate, key_rule, tally, losses }
     }
 
-    /// Runs the reader's loop on the real clock. `sleep` returns at the given time, or earlier if
-    /// the bucket wakes the reader.
+    /// Runs the reader's loop on the real clock. The callback `sleep` must block until the time
+    /// that it is given, or until the bucket wakes the reader.
     pub fn run(&mut self, mut sleep: impl FnMut(Option<Time>)) -> Result<()> {
         loop {
             match self.step()? {
@@ -98,8 +101,8 @@ impl Reader {
         }
     }
 
-    /// Makes one pass of the loop: gets records, sends them, and reports the ones that were dropped.
-    /// It leaves all sleeping to the caller, so it also works on a virtual clock.
+    /// Runs one iteration of the reader's loop: gets records, puts them into the bucket, and
+    /// reports any drops. The caller does all sleeping, so this also works on a virtual clock.
     pub fn step(&mut self) -> Result<Step> {
         if self.pending.is_empty() && self.source.has_ended() {
             self.tally.update(|counts| counts.input_has_ended = true);
@@ -126,11 +129,12 @@ impl Reader {
         Ok(Step::Continue)
     }
 
-    /// Hands the records that were read and never sent to the bucket, which reports them as unsent.
-    /// Returns the inlet, for the caller to close once it has reported how the reader ended.
+    /// Ends the reader. Any records that it still holds are stored in the bucket as unsent. Returns
+    /// the inlet, which the caller closes after reporting the reader's result.
     pub fn finish(mut self) -> Inlet {
         let mut leftovers = self.source.leftovers(self.losses.are_saved(), self.inlet.now());
-        // Half a URL would look like a whole one, so a fragment is only reported, and never saved.
+        // A partly read record is reported, but not saved to the `--dropped` file. There it would
+        // pass for a whole record, and a later run might request half a URL.
         if !leftovers.fragment.is_empty() {
             self.tally.update(|counts| counts.read += Size::record(leftovers.fragment.len()));
             self.losses.note_fragment(&leftovers.fragment);
@@ -164,23 +168,26 @@ impl Reader {
 
     fn apply_filter(&mut self, segments: &mut Vec<Segment>, are_last: bool) {
         if let Some(filter) = &mut self.filter {
-            // A key has appeared even if the filter removes all its records, as `--done` may.
+            // Mark the keys as seen before filtering. Otherwise a `--key-rate` would be reported as
+            // unused if `--done` skipped all records of its key.
             self.inlet.note_keys(segments);
             let skipped = filter.filter(segments, self.inlet.now(), are_last);
             self.tally.update(|counts| counts.skipped += skipped);
         }
     }
 
-    /// Removes the leading segments of `pending` that can be sent together, and returns them.
-    /// Fails if the next record has a fault.
+    /// Removes and returns the first segments of `pending` that can enter the bucket together.
+    /// Fails if the next record is invalid and can never be sent.
     fn take_pending(&mut self) -> Result<Vec<Segment>> {
         let Some(first) = self.pending.front_mut() else { return Ok(Vec::new()) };
-        // A stream cannot go on without one of its records. A job with a fault is different: the
-        // filter has made it exempt, and only that job fails.
+        // An invalid record ends a run that writes to stdout, because skipping the record would
+        // lose data. In a run with jobs only that record's job fails: the filter has marked the
+        // record as exempt, so it passes this check.
         if let (Some(cause), Role::Paced) = (first.fault(), first.role) {
             bail!("cannot send {}: {cause}", quoted(first.text()));
         }
-        // In a stream, a record that must not overtake earlier ones waits until they have all left.
+        // Some records must not overtake those of other keys on stdout, such as the first row under
+        // a new CSV header. Such a record enters only once the bucket is empty.
         if let Some(details) = &mut first.details
             && mem::take(&mut details.keeps_its_place)
             && self.filter.is_none()
@@ -188,20 +195,23 @@ impl Reader {
             self.inlet.block_until_empty();
             return Ok(Vec::new());
         }
-        // The two checks above see only the first segment, so stop before the next that needs them.
+        // Stop before the next segment that is invalid or must not overtake others. That segment is
+        // then first in the next call, where the checks above handle it.
         let needs_no_check = |segment: &&Segment| {
             segment.details.as_ref().is_none_or(|it| it.fault.is_none() && !it.keeps_its_place)
         };
         let others = self.pending.iter().take(MAX_SEGMENTS_PER_SEND).skip(1);
         let count = 1 + others.take_while(needs_no_check).count();
         if count == self.pending.len() {
-            // Converting the whole queue reuses its allocation, where `drain` would copy.
+            // Converting the `VecDeque` to a `Vec` reuses its allocation, whereas `drain` would
+            // copy.
             return Ok(mem::take(&mut self.pending).into());
         }
         Ok(self.pending.drain(..count).collect())
     }
 
-    /// Counts `dropped`, has the drops announced, and saves the records to the `--dropped` file.
+    /// Counts the `dropped` records, asks the main thread to print a notice, and saves the records
+    /// to the `--dropped` file.
     fn report_dropped(&mut self, dropped: Vec<Segment>) {
         if dropped.is_empty() {
             return;

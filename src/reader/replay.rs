@@ -14,7 +14,7 @@ use crate::wake::Clock;
 pub struct ReplaySource {
     parser: Parser,
     replay: Replay,
-    /// Tells the user about a long gap in the log.
+    /// Prints a notice when the replay has to wait a long time for the log's next record.
     notices: WaitNotices,
     tally: Arc<Tally>,
 }
@@ -24,7 +24,8 @@ impl ReplaySource {
         Self { parser, replay, notices, tally }
     }
 
-    /// Reads from the log once, waiting until `deadline` at most, and gives the records to `replay`.
+    /// Reads more of the log, and queues the records in `self.replay` until their arrival times.
+    /// The read does not block past `deadline`.
     fn read_ahead(&mut self, clock: &Clock, deadline: Option<Time>) -> Result<()> {
         let until_deadline = deadline.map(|deadline| deadline.since(clock.now()));
         let timeout = self.replay.read_timeout().into_iter().chain(until_deadline).min();
@@ -65,7 +66,8 @@ impl RecordSource for ReplaySource {
 
     fn leftovers(&mut self, complete_record: bool, now: Time) -> Leftovers {
         let mut leftovers = RecordSource::leftovers(&mut self.parser, complete_record, now);
-        // The records in `replay` were read before those that the parser still holds.
+        // Keep the order of the input: the records queued in `self.replay` go in front of the
+        // parser's.
         leftovers.segments.splice(..0, self.replay.take_rest(now));
         leftovers
     }

@@ -18,13 +18,13 @@ pub trait RecordSource: Send {
     /// Asks for the input pipe to hold at least `bytes`, so that a fast producer is not stalled.
     fn fit_pipe(&mut self, bytes: u64);
 
-    /// Returns everything that was read and not handed out. The reader calls this once, as it ends.
-    /// With `complete_record`, a partly read record is first read to its end, if that needs no
-    /// waiting.
+    /// Returns the input that was read but not yet returned by `next`. The reader calls this once,
+    /// as it ends. If `complete_record` is set, a partly read record is first read to its end,
+    /// provided that the read does not block.
     fn leftovers(&mut self, complete_record: bool, now: Time) -> Leftovers;
 }
 
-/// The answer of [`RecordSource::next`].
+/// The records that a source has ready, or the time at which it will have more.
 pub enum Arrival {
     /// These records have arrived. The list is empty if a read gave no whole record.
     Now(Vec<Segment>),
@@ -35,7 +35,7 @@ pub enum Arrival {
 /// What a source still holds when the reader ends.
 #[derive(Default)]
 pub struct Leftovers {
-    /// Whole records.
+    /// The complete records that were read and not passed on to the reader.
     pub segments: Vec<Segment>,
     /// The start of a record whose end has not been read.
     pub fragment: Vec<u8>,

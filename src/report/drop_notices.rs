@@ -1,35 +1,35 @@
-//! Decides when to print a notice about dropped records. The gap between notices doubles each time,
-//! so that a flood that lasts for weeks does not fill the log with notices.
+//! Decides when to print a notice about dropped records. The delay between notices doubles each
+//! time, so that a flood that lasts for weeks does not fill the log with notices.
 
 use std::time::Duration;
 
 use crate::pace::Time;
 
-const SHORTEST_GAP: Duration = Duration::from_secs(1);
-const LONGEST_GAP: Duration = Duration::from_secs(3600);
-/// The gap returns to `SHORTEST_GAP` when nothing has been dropped for this long and for a whole
-/// gap.
+const SHORTEST_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_DELAY: Duration = Duration::from_secs(3600);
+/// The delay between notices is reset to `SHORTEST_DELAY` once nothing has been dropped for this
+/// long, or for the current delay if that is longer.
 const QUIET_SPELL: Duration = Duration::from_secs(60);
 
-/// The schedule of drop notices. For example:
+/// Decides when to print notices about drops. The delay between notices doubles while drops go on:
 ///
 /// ```text
-/// drops     xxxxxxxxxxxxxxx       a quiet spell       xxxxxxx
-/// notices    |  |    |        |                        |  |    |
-/// gap, in s 1  2   4      8                           1  2   4
+/// drops       xxxxxxxxxxxxxxx       a quiet spell       xxxxxxx
+/// notices      |  |    |        |                        |  |    |
+/// delay, in s 1  2   4      8                           1  2   4
 /// ```
 pub struct DropNotices {
     /// The time of the last notice.
     last: Option<Time>,
     /// The minimum time between the last notice and the next notice.
-    gap: Duration,
+    delay: Duration,
     /// The time at which the next notice is due, or `None` if there are no unreported drops.
     next: Option<Time>,
 }
 
 impl DropNotices {
     pub fn new() -> Self {
-        Self { last: None, gap: SHORTEST_GAP, next: None }
+        Self { last: None, delay: SHORTEST_DELAY, next: None }
     }
 
     pub fn next_at(&self) -> Option<Time> {
@@ -41,26 +41,26 @@ impl DropNotices {
         if self.next.is_some() {
             return;
         }
-        let soonest = now + SHORTEST_GAP;
+        let soonest = now + SHORTEST_DELAY;
         match self.last {
-            Some(last) if now.since(last) < self.gap.max(QUIET_SPELL) => {
-                self.next = Some(soonest.max(last + self.gap));
+            Some(last) if now.since(last) < self.delay.max(QUIET_SPELL) => {
+                self.next = Some(soonest.max(last + self.delay));
             }
             _ => {
-                self.gap = SHORTEST_GAP;
+                self.delay = SHORTEST_DELAY;
                 self.next = Some(soonest);
             }
         }
     }
 
-    /// Returns whether a notice is due at `now`. If so, the caller must print it, and the gap
+    /// Returns whether a notice is due at `now`. If so, the caller must print it, and the delay
     /// before the next notice doubles.
     pub fn take_due(&mut self, now: Time) -> bool {
         let is_due = self.next.is_some_and(|next| next <= now);
         if is_due {
             self.next = None;
             self.last = Some(now);
-            self.gap = LONGEST_GAP.min(self.gap * 2);
+            self.delay = LONGEST_DELAY.min(self.delay * 2);
         }
         is_due
     }
@@ -88,7 +88,7 @@ mod tests {
     }
 
     #[test]
-    fn gaps_double_up_to_an_hour() {
+    fn delays_double_up_to_an_hour() {
         let given = notices(|_| true);
         assert_eq!(given[..5], [1, 3, 7, 15, 31]);
         assert_eq!(given[11..14], [4095, 4095 + 3600, 4095 + 7200]);
@@ -96,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn gaps_start_afresh_after_a_quiet_spell() {
+    fn delays_start_afresh_after_a_quiet_spell() {
         assert_eq!(notices(|second| second % 50_000 < 5), [1, 3, 7, 50_001, 50_003, 50_007]);
     }
 }

@@ -31,8 +31,9 @@ pub struct DroppedFile {
     buffered_records: u64,
     /// The number of records written so far. The main thread reads it even while a write blocks.
     saved_records: Arc<AtomicU64>,
-    /// Under `--chunk`, the last chunk of the input if it is shorter than the others. It is written
-    /// last, because any chunk after it would start at the wrong offset.
+    /// Under `--chunk`, the input's final chunk, if it is shorter than the others. It is saved
+    /// last. Chunks have no delimiter, so a short one in the middle of the file would misalign all
+    /// later chunks when the file is read back.
     short_chunk: Vec<u8>,
 }
 
@@ -80,8 +81,8 @@ impl DroppedFile {
     }
 
     fn add_to_buffer(&mut self, segment: &Segment) -> io::Result<()> {
-        // A CSV row goes under the header of its input file, so that the same leaky command can
-        // read the saved rows back.
+        // Write the CSV header of the row's input file first, if it is not already in place, so
+        // that leaky can read the saved rows back with the same options.
         self.heading.write_above_row(segment.layout(), &mut self.buffer)?;
         let (mut bytes, mut records) = (segment.bytes(), segment.counted().records);
         if let Framing::Chunks(size) = self.framing {
@@ -96,8 +97,9 @@ impl DroppedFile {
         Ok(())
     }
 
-    /// Writes the buffer to the file. If this thread is interrupted, the unwritten bytes stay in
-    /// the buffer. If the write fails, a regular file is truncated to its previous length.
+    /// Writes the buffer to the file. If a signal interrupts the write, the unwritten bytes stay in
+    /// the buffer. If the write fails, a regular file is truncated to its previous length, so that
+    /// it does not end in half a record.
     fn flush(&mut self) -> io::Result<()> {
         if sys::is_interrupted() {
             return Ok(());
@@ -118,8 +120,9 @@ impl DroppedFile {
     }
 }
 
-/// Adds a delimiter to `file` if its last record has none, so that the next record is not joined
-/// to that one. Returns the state that decides when a CSV header has to be written.
+/// Prepares an existing `file` for more records. If its last record lacks a delimiter, adds one, so
+/// that the next record is not joined to it. The returned `Heading` tracks whether the next CSV row
+/// needs a header above it.
 fn prepare_for_appending(file: &AppendFile, framing: Framing) -> io::Result<Heading> {
     if let Some(ending) = framing.delimiter() {
         file.end_last_entry(ending)?;

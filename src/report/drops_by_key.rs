@@ -10,7 +10,8 @@ use crate::quote::quoted;
 
 /// The largest number of keys that one notice names.
 const MAX_KEYS_NAMED: usize = 3;
-/// When more keys than this are counted, the half with the fewest drops is forgotten.
+/// Bounds the memory for counting drops by key. When there are more keys than this, the half of
+/// them with the fewest drops is discarded.
 const MAX_KEYS_COUNTED: usize = 4096;
 /// The name of a key is truncated to this many bytes.
 const MAX_NAME_BYTES: usize = 100;
@@ -43,14 +44,16 @@ impl DropsByKey {
         key.since_last_notice += segment.size().records;
     }
 
-    /// Names the keys with the most drops since the previous call, as the ending of a notice.
+    /// Returns text to append to a notice, which names the keys with the most drops since the
+    /// previous call.
     pub fn take_recent_worst(&mut self) -> String {
         name_worst(
             self.0.values_mut().map(|key| (mem::take(&mut key.since_last_notice), &*key.name)),
         )
     }
 
-    /// Names the keys with the most drops in the whole run, as the ending of a notice.
+    /// Returns text to append to a notice, which names the keys with the most drops in the whole
+    /// run.
     pub fn overall_worst(&self) -> String {
         name_worst(self.0.values().map(|key| (key.total, &*key.name)))
     }

@@ -19,8 +19,8 @@ use crate::quote::{quoted, quoted_name};
 use crate::sys::MainWaker;
 
 pub struct Losses {
-    /// The `--dropped` file, if one was given. The main thread never takes this lock, because its
-    /// holder may be blocked in a write.
+    /// The `--dropped` file, if one was given. The main thread never locks this mutex, because
+    /// another thread may hold it while blocked in a write.
     file: Option<Mutex<DroppedFile>>,
     /// The quoted name of the `--dropped` file, for messages.
     file_name: String,
@@ -85,7 +85,8 @@ impl Losses {
         self.write(|file| file.save(segments).and_then(|()| file.finish()));
     }
 
-    /// Remembers that only the bytes `start` of the last record were read, so it cannot be saved.
+    /// Notes that the run stopped partway through reading a record, which is therefore not saved.
+    /// `start` is the part that was read.
     pub fn note_fragment(&self, start: &[u8]) {
         let (length, start) = (start.len(), quoted(start));
         let text = format!(" but for the last, which was cut off after {length} bytes: {start}");
@@ -111,14 +112,15 @@ impl Losses {
         self.has_new_drops.load(Ordering::Acquire)
     }
 
-    /// Marks the new drops as reported. Returns the ending for their notice, which names the keys
-    /// that lost the most records.
+    /// Marks the new drops as reported. Returns text to append to their notice, which names the
+    /// keys that lost the most records.
     pub(super) fn take_new_drops(&self) -> String {
         self.has_new_drops.store(false, Ordering::Release);
         self.by_key().take_recent_worst()
     }
 
-    /// Returns the ending for the final notice, which names the keys that lost the most records.
+    /// Returns text to append to the final drop notice, which names the keys that lost the most
+    /// records.
     pub(super) fn worst_keys(&self) -> String {
         self.by_key().overall_worst()
     }
@@ -135,8 +137,8 @@ impl Losses {
         if self.are_saved() { format!(", saved in {}", self.file_name) } else { String::new() }
     }
 
-    /// Returns the clause that follows [`Self::where_saved`] if a partly read record is missing
-    /// from the file, and otherwise "".
+    /// Returns text for the final message, which says that the last record was only partly read and
+    /// so is not in the `--dropped` file. Returns "" if there is no such record, or no such file.
     pub(super) fn fragment(&self) -> &str {
         self.fragment.get().filter(|_| self.are_saved()).map_or("", String::as_str)
     }

@@ -20,7 +20,8 @@ use crate::quote::quoted;
 
 /// The most unused `--key-rate` keys that a notice lists by name.
 const MAX_KEYS_NAMED: usize = 5;
-/// The longest that Ctrl-Z waits for the progress line to be removed, as stderr may be blocked.
+/// At Ctrl-Z, the longest time that leaky waits for the progress line to be erased before it
+/// suspends itself. The wait is limited because stderr may be blocked.
 const TIME_TO_HIDE_PROGRESS: Duration = Duration::from_millis(200);
 
 /// Prints the reports of a run. It runs on the main thread, which must stay free to handle signals,
@@ -77,7 +78,8 @@ impl Reporter {
         if self.drop_notices.take_due(now) && self.stderr.is_idle() {
             self.report_new_drops();
         }
-        // The progress line shows the drops itself, and a dry run ends with a summary at once.
+        // Drop notices are not needed if the progress line shows the count, or in a dry run, whose
+        // summary follows immediately.
         let are_drops_shown = self.subject.is_dry_run || self.progress.is_some();
         if self.losses.has_new_drops() && !are_drops_shown {
             self.drop_notices.note_drops(now);
@@ -109,7 +111,7 @@ impl Reporter {
         self.notice(reason);
     }
 
-    /// Removes the progress line until the next frame, and waits briefly for that to be done.
+    /// Erases the progress line until its next redraw, and waits briefly for the erasing to finish.
     pub fn hide_progress(&mut self) {
         if self.progress.is_some() {
             let (done, is_done) = crossbeam_channel::bounded::<()>(0);
@@ -158,8 +160,9 @@ impl Reporter {
 
     /// Names the `--key-rate` keys that no record had, because they are probably misspelled.
     fn report_unused_key_rates(&mut self, exit: Exit, counts: &Counts) {
-        // A missing key proves nothing if the input was empty, or if the run ended early. A signal
-        // is the normal end for a live input, so it does not count as early.
+        // An unseen key suggests a typo only if the run has seen all its input. Endless input such
+        // as `tail -f` is normally ended by a signal, so that counts too, provided that no input
+        // was left unread.
         let is_live_input_stopped = matches!(exit, Exit::By(_)) && !counts.has_unread_input;
         if counts.read.is_zero() || !(counts.input_has_ended || is_live_input_stopped) {
             return;

@@ -121,7 +121,8 @@ impl Stats {
         )
     }
 
-    /// Returns the line that shows how `--replay` read the log, or nothing if it read no timestamp.
+    /// Returns the line of the stats that gives the time range of a replayed log, and how many
+    /// records had timestamps. Returns "" if `--replay` found no timestamp.
     fn log_times(&self) -> String {
         let TimesRead { span_ns: Some(span_ns), records, timestamped } = self.times_read else {
             return String::new();
@@ -130,7 +131,8 @@ impl Stats {
             let time = Timestamp::from_nanosecond(ns.into()).expect("an i64 is within range");
             time.to_zoned_datetime(TimeZone::system())
         });
-        // Small numbers, such as the output of -t, count seconds from the start of a log.
+        // Timestamps this close to 1970 are not real dates. They count seconds from the start of a
+        // log, as the output of `-t` does, so show them as seconds.
         let span = if last.year() < 1974 {
             let [first, last] = [span_ns.0, span_ns.1].map(|ns| ns as f64 / 1e9);
             format!("{first:.3} to {last:.3} s")
@@ -152,8 +154,8 @@ impl Stats {
                 let (bars, rates) =
                     (self.traffic.draw(direction), self.traffic.rates(direction, subject.has_jobs));
                 let [mean, peak] = [rates.mean, rates.peak].map(|it| spell_rate(it, subject.unit));
-                // At a rate below one record a second, the busiest second still holds one record.
-                // That peak would be misleading, so it is left out.
+                // Leave the peak rate out for slow traffic. At one record a minute, for example,
+                // the busiest second holds one record, and a peak of 1/s would be misleading.
                 let peak = if rates.mean < 1.0 && rates.peak <= 1.0 {
                     String::new()
                 } else {

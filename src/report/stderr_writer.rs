@@ -29,8 +29,8 @@ impl StderrWriter {
                 .spawn(move || receiver.iter().for_each(|message| message(&console)));
             sender
         });
-        // Sending fails only if the thread could not be started. The message is then written
-        // directly, because it may be the report of that very shortage of threads.
+        // Sending fails only if the background thread could not be started. Write the message
+        // directly then, because it may be the error that says that threads cannot be started.
         if let Err(unsent) = messages.send(Box::new(message)) {
             unsent.into_inner()(&self.console);
         }

@@ -15,7 +15,7 @@ pub struct Counts {
     pub skipped: Size,
     /// The number of records whose job failed on its last try. They are also counted in `sent`.
     pub failed: u64,
-    /// The number of tries that used up one of a job's `--retries`.
+    /// The number of failed tries that were retried and counted against `--retries`.
     pub retried: u64,
     /// The number of tries that the server refused, under `--adapt`.
     pub refused: u64,
@@ -29,14 +29,16 @@ pub struct Counts {
     pub total_wait: f64,
     /// The number of waits that are added up in `total_wait`.
     pub waits: u64,
-    /// The total time for which a record was due but the consumer or the job slots were not ready
-    /// for it. A hold that is still going on is not included.
+    /// The total time for which the rate allowed a record to leave, but the consumer was not
+    /// reading or no job slot was free. A delay that is still going on is not included.
     pub held: Duration,
-    /// The time at which the current hold began, if a record is due and cannot be delivered.
+    /// If the outlet is not ready for the next record, the time from which the rate would have let
+    /// that record leave.
     pub held_since: Option<Time>,
     /// The reason, other than the rate, why the next record cannot leave.
     pub obstacle: Option<Obstacle>,
-    /// The timestamps that `--replay` has found, including those of records that are read ahead.
+    /// How many timestamps `--replay` has found, and their range. Records that have been read but
+    /// not yet replayed are included.
     pub times_read: TimesRead,
     pub input_has_ended: bool,
     /// Whether the reader thread stopped while more input was available to read.
@@ -49,7 +51,8 @@ impl Counts {
         (self.read - self.sent - self.dropped - self.skipped).records
     }
 
-    /// Returns the total time held up to `now`, including a hold that is still going on.
+    /// Returns the total time for which records have had to wait for the outlet, including a wait
+    /// that is still going on at `now`.
     pub fn held_at(&self, now: Time) -> Duration {
         self.held + self.held_since.map_or(Duration::ZERO, |since| now.since(since))
     }
@@ -71,8 +74,9 @@ impl Tally {
         change(&mut self.lock().0);
     }
 
-    /// Like [`Self::update`], and also adds to the traffic: records of the given `size` were read,
-    /// sent or dropped, as `direction` says, at the time `at`.
+    /// Applies `change` to the counts, and adds an entry to the history for the `--stats` chart.
+    /// The entry says that records of this `size` were read, sent or dropped (`direction`) at the
+    /// time `at`.
     pub fn record(
         &self,
         direction: Direction,

@@ -8,10 +8,11 @@ use std::time::Duration;
 use crate::input::Size;
 use crate::pace::{Time, Unit};
 
-/// The number of columns. When the run outgrows them, adjacent columns are merged in pairs.
+/// The number of columns in the `--stats` chart. Each column starts out covering one second. When
+/// the run gets too long for that, adjacent columns are merged in pairs.
 const COLUMNS: usize = 48;
-/// Input that arrives within this time counts as having arrived at once. Even input that is
-/// complete from the start takes several reads.
+/// If all input arrives within this time, it counts as one burst, and no rate is computed from its
+/// duration. Even a file takes several reads, whose timing would give a meaningless rate.
 const READ_AT_ONCE: Duration = Duration::from_millis(10);
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -20,7 +21,8 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 pub struct Traffic {
     /// The time at which the first record was read. Seconds are counted from this time.
     origin: Option<Time>,
-    /// The number of times that the columns have been merged. Each covers `2^doublings` seconds.
+    /// How many times the chart's columns have been merged in pairs. Each column covers
+    /// `2^doublings` seconds.
     doublings: u32,
     /// The history of each [`Direction`], indexed by `direction as usize`.
     series: [Series; 3],
@@ -33,13 +35,13 @@ pub enum Direction {
     Dropped,
 }
 
-/// The history of one [`Direction`].
+/// The amounts over time for one row of the chart: records read, sent or dropped.
 #[derive(Clone)]
 struct Series {
     columns: [u64; COLUMNS],
     total: u64,
     records: u64,
-    /// The times of the first and the last addition.
+    /// The times at which the first and the last record were counted.
     first: Option<Time>,
     last: Time,
     last_amount: u64,
@@ -81,21 +83,22 @@ impl Traffic {
 
     /// Returns the mean and peak rates of `direction`.
     ///
-    /// The mean is measured from the first record to the last, and leaves one record out, because
-    /// five records span only four intervals:
+    /// The mean rate is `(records - 1) / (time from the first record to the last)`, because five
+    /// records, for example, span only four intervals:
     ///
     /// ```text
     /// |----|----|----|----|     5 records in 2 s are a rate of 2 a second
     /// ```
     ///
-    /// Drops are averaged over the time during which input arrived. If all the records came at
-    /// once, they are treated as if they had taken one second.
+    /// The mean rate of drops is taken over the time during which input arrived. If all records
+    /// came at the same moment, the mean is computed as if they had taken one second.
     pub fn rates(&self, direction: Direction, has_jobs: bool) -> Rates {
         let series = &self.series[direction as usize];
         let (total, records) = (series.total as f64, series.records as f64);
         let (amount, span) = match direction {
             Direction::Dropped => (total, self.series[Direction::In as usize].span()),
-            // All the records of a batch leave together, so the whole last job is left out.
+            // N jobs span N - 1 intervals, so the mean leaves out the last job. With `-n`, that is
+            // a whole batch of records.
             Direction::Out if has_jobs => (total - series.last_amount as f64, series.span()),
             Direction::In | Direction::Out => (total - total / records, series.span()),
         };

@@ -40,7 +40,8 @@ impl WaitNotices {
         let link = match obstacle {
             Obstacle::Quota { .. } | Obstacle::Reported { .. } => "waiting",
             Obstacle::Refused { .. } => "next try in",
-            // The named bucket announces a pause itself, and waiting for the rate is expected.
+            // These waits need no notice here. A named bucket prints its own notice for `leaky ctl
+            // pause`, and waiting for a shared rate is normal.
             Obstacle::Paused { .. } | Obstacle::Booked { .. } => return,
         };
         if self.needs_notice(obstacle.until(), now) {
@@ -48,7 +49,8 @@ impl WaitNotices {
         }
     }
 
-    /// Prints a notice if the next record of a replay, which is due at `arrival`, is far away.
+    /// Prints a notice if a replay has to wait a long time for its next record, which arrives at
+    /// `arrival`.
     pub fn note_replay(&mut self, arrival: Time, now: Time) {
         if self.needs_notice(arrival, now) {
             self.announce("the log has a gap; its next record comes in", arrival, now);

@@ -71,12 +71,12 @@ impl DryRun {
                 None => self.advance(None),
             }
         };
-        // `ReaderEnded` is sent only after the writer has finished too. At a signal, the supervisor
-        // interrupts this thread until it gets that event, and a blocked write to stdout needs
-        // that.
+        // Report the reader's end only now that the writer has finished too. After a signal, the
+        // supervisor keeps interrupting this thread until it gets `ReaderEnded`. If that event came
+        // earlier, nothing would interrupt a blocked write to stdout.
         messenger.send(Event::ReaderEnded, read);
         messenger.send(Event::WriterEnded, written);
-        messenger.tell(Event::WriterDropped);
+        messenger.tell(Event::WriterCleanedUp);
     }
 
     /// Runs the reader to its end. After each step of the reader, the writer sends every record
@@ -114,7 +114,8 @@ impl DryRun {
         self.end = Some(Err(error));
     }
 
-    /// Runs the writer and moves the clock, until `time` or until the bucket wakes the reader.
+    /// Simulates the reader's sleep: runs the writer and advances the virtual clock, until the
+    /// clock reaches `time` or the bucket wakes the reader.
     fn advance(&mut self, time: Option<Time>) {
         while self.end.is_none() {
             let now = self.time.now();

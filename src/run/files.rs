@@ -56,12 +56,14 @@ impl Files {
         {
             return Err(Exit::Usage.because(format!("the {option} file {name} is also {role}")));
         }
-        // A regular file is also opened for reading, so that its last byte can be checked. A pipe
-        // is not: as its second reader, leaky would never notice that the real reader had gone.
+        // Open a regular file for reading too, to check whether it ends with a delimiter. Never
+        // open a pipe for reading: leaky would become one of the pipe's readers, and so would get
+        // no error when the real reader exits.
         let is_file = matches!(existing, None | Some(Kind::File { .. }));
         let file = match existing {
-            // If the file is also stderr, it shares stderr's file offset. With an offset of its
-            // own, messages on stderr would overwrite the lines appended here.
+            // If stderr is redirected to the same file, duplicate stderr's file descriptor. Opening
+            // the file again would give a separate file offset, and messages on stderr could then
+            // overwrite the appended lines.
             Some(kind) if kind.is_same_as(Kind::of(sys::stderr())) => {
                 sys::stderr().try_clone_to_owned().map(File::from)
             }

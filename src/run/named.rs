@@ -15,7 +15,8 @@ use crate::pace::{Cost, Costs, Pacer, Time};
 use crate::report::WaitNotices;
 use crate::sys::{self, Signal, Signals, Threads};
 
-/// After a signal, the longest time to wait for the store to remove this run from its queue.
+/// When a signal stops `leaky wait`, the longest time that it spends on giving up its place in the
+/// named bucket's queue.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(50);
 
 pub struct WaitSettings {
@@ -34,8 +35,8 @@ pub enum Control {
     Order(Order),
 }
 
-/// Runs `leaky wait`: blocks until the named bucket grants one turn, or until `--timeout` rules
-/// that out.
+/// Runs `leaky wait`, which blocks until the named bucket grants one turn. It gives up as soon as
+/// it is clear that no turn will come within `--timeout`.
 pub fn wait(settings: WaitSettings) -> Result<Exit> {
     let (started, console) = (sys::now(), Console::new(settings.quiet, None));
     let (rules, costs): (Vec<_>, Vec<_>) = settings.quotas.into_iter().unzip();
@@ -54,8 +55,8 @@ pub fn wait(settings: WaitSettings) -> Result<Exit> {
         console,
         started,
     };
-    // The first request is made on this thread, so that a turn that is free at once costs neither a
-    // thread nor the setting up of signal handlers.
+    // Make the first request on this thread. If the turn is granted at once, the process can exit
+    // without the cost of starting a thread and installing signal handlers.
     let ask_at = match waiter.ask()? {
         Break(exit) => return Ok(exit),
         Continue(time) => time,
@@ -107,8 +108,9 @@ impl Waiter {
         })
     }
 
-    /// Keeps asking for a turn, first at `ask_at`, until there is a result. If the sender of
-    /// `cancelled` is dropped before that, leaves the queue.
+    /// Asks the named bucket for a turn repeatedly, starting at `ask_at`, until the turn is granted
+    /// or times out. The caller cancels the wait by dropping the sender of the `cancelled` channel,
+    /// and this process then leaves the named bucket's queue.
     fn wait_in_queue(mut self, mut ask_at: Time, cancelled: &Receiver<()>) -> Result<Exit> {
         sys::sharpen_timers();
         while cancelled.recv_timeout(ask_at.since(sys::now())) == Err(RecvTimeoutError::Timeout) {

@@ -36,9 +36,9 @@ pub struct Run {
     pub supervisor: Supervisor,
 }
 
-/// The parts that differ between the kinds of run: the destination of the records, and the objects
-/// on which the `reader` and `writer` threads sleep. The engine is built before the bucket, which
-/// needs the means to wake those threads.
+/// The parts that differ between a run to stdout, a run of jobs and a dry run. The `reader` and
+/// `writer` fields are the objects on which those two threads sleep. An `Engine` is built before
+/// the bucket, because the bucket needs handles to wake the threads.
 pub enum Engine {
     Stdout { settings: StreamSettings, reader: Sleeper, writer: Sleeper },
     Jobs { settings: Box<JobSettings>, files: Box<JobFiles>, reader: Sleeper, writer: Poller },
@@ -46,8 +46,8 @@ pub enum Engine {
 }
 
 impl Engine {
-    /// Builds the engine for `destination`. For jobs, this opens the `--done` list and the job log
-    /// through `files`, and lowers `rules.max_memory` to the bucket's share.
+    /// Builds the engine for `destination`. For jobs, this also opens the `--done` list and the job
+    /// log, and lowers `rules.max_memory` to leave memory for the running jobs.
     pub fn new(
         destination: Destination,
         is_dry_run: bool,
@@ -198,7 +198,8 @@ fn start_reader(
         sys::sharpen_timers();
         let result = reader.run(|until| sleeper.sleep(until));
         let inlet = reader.finish();
-        // Closing the inlet lets the writer end, so the supervisor must hear of an error first.
+        // Report the result before closing the inlet. Closing lets the writer finish, and the run
+        // could then end without the supervisor having seen the reader's error.
         messenger.send(Event::ReaderEnded, result);
         inlet.close();
     };
@@ -218,11 +219,12 @@ fn start_writer(
         let exit = result.as_ref().err().map_or(Exit::Success, Exit::of);
         from_writer.send(Event::WriterEnded, result);
         let from_limit = from_writer.clone();
-        // Dropping a named bucket's limit returns its unused leases to the store, which can block.
-        // With jobs, that is done on another thread, because this thread has to keep watching them.
+        // Releasing a named bucket's limit returns unused leases to the store, which can block. If
+        // there are jobs, another thread does the release, so that this thread can keep watching
+        // the jobs.
         let release = move || {
             drop(bucket.take_limit());
-            from_limit.tell(Event::WriterDropped);
+            from_limit.tell(Event::WriterCleanedUp);
         };
         if has_jobs {
             let _ = Threads::default().spawn(release);
@@ -232,11 +234,12 @@ fn start_writer(
             release();
         }
     });
-    // The reader thread may already have read records. To have them accounted for, the failure goes
-    // through the supervisor, as if the writer had started and then failed.
+    // If the writer thread could not start, send the events of a writer that started and failed.
+    // The supervisor then shuts down as usual, and reports any records that the reader has already
+    // read.
     if started.is_err() {
         messenger.send(Event::WriterEnded, started.context("cannot start a thread"));
-        messenger.tell(Event::WriterDropped);
+        messenger.tell(Event::WriterCleanedUp);
         messenger.tell(Event::JobsEnded);
     }
 }

@@ -21,8 +21,9 @@ use crate::report::{Losses, Progress, Reporter, Subject, Tally, Total};
 use crate::screen::Screen;
 use crate::sys::{self, Signals};
 
-/// With `--name`, a wait up to this long never exceeds `--max-wait`. Even an idle named bucket books
-/// a turn slightly in the future, so that its reply reaches the run in time.
+/// With `--name`, `--max-wait` is raised to at least this value. Even an idle named bucket grants a
+/// turn slightly in the future, to allow for the delay of its reply, and that short wait must not
+/// stop the run.
 const TIME_TO_BOOK_A_TURN: Duration = Duration::from_millis(50);
 
 /// Runs `leaky RATE` to its end, and returns how the process should exit.
@@ -47,8 +48,8 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
     let has_jobs = matches!(destination, Destination::Jobs(_));
     let has_marks =
         matches!(destination, Destination::Stdout(StreamSettings { mark: Some(_), .. }));
-    // The bucket counts the drops between records only if something shows those counts: a mark in
-    // the output, or the variable `LEAKY_DROPPED` in a job's environment.
+    // Counting consecutive drops takes work, so the bucket does so only if the counts are shown: by
+    // `--mark`, or by `LEAKY_DROPPED` in a job's environment.
     let shows_gaps = rules.overflow.drops() && (has_marks || has_jobs);
     let gaps = shows_gaps.then(|| Gaps::new(input.key_rule.clone(), rules.max_memory));
     let console = Console::new(reports.quiet, screen);
@@ -62,8 +63,9 @@ pub fn throttle(settings: Settings) -> Result<Exit> {
     let stamper = Stamper::new(reports.stamps, &clock);
     let (inlet, bucket) = Bucket::new(rules.clone(), limit, gaps, clock, wakers);
 
-    // Signals must be caught before the first read. Until this point no record could be lost, so a
-    // signal could be left to kill the process.
+    // Install the signal handlers before the first read, so that a signal cannot lose records
+    // silently. Until now nothing has been read, so it was harmless for a signal to kill the
+    // process.
     let signals = Signals::catch().context("cannot set up signal handling")?;
     if (has_jobs && !is_dry_run) || console.has_progress() {
         // Before Ctrl-Z stops leaky, the jobs must be stopped and the progress line removed.

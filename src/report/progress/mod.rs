@@ -17,7 +17,8 @@ use crate::pace::{Obstacle, Rate, Time, Unit};
 const BETWEEN_FRAMES: Duration = Duration::from_millis(125);
 /// A wait shorter than this is not mentioned on the progress line, where it would only flicker.
 const NOTABLE_WAIT: Duration = Duration::from_millis(100);
-/// A frame that is later than this shows that the process was suspended, as by Ctrl-Z.
+/// If a redraw of the progress line is overdue by more than this, the process is assumed to have
+/// been suspended, as by Ctrl-Z.
 const SUSPENSION: Duration = Duration::from_secs(1);
 const BAR_WIDTH: usize = 10;
 
@@ -30,8 +31,8 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(total: Total, now: Time) -> Self {
-        // The first frame is delayed so that a pager in the same pipeline has time to start, and
-        // `Screen` can detect it.
+        // Delay the first drawing of the progress line. A pager in the same pipeline then has time
+        // to start, so that `Screen` detects the pager and does not draw over it.
         let next_frame_at = now + BETWEEN_FRAMES;
         Self { total, started: now, next_frame_at, speed: Speedometer::default() }
     }
@@ -40,10 +41,11 @@ impl Progress {
         self.next_frame_at
     }
 
-    /// Returns the text of the progress line, or `None` if the next frame is not due yet. `fill` is
-    /// how full the bucket is, from 0 to 1, and `limit` is the overall rate in force.
+    /// Returns the text of the progress line, or `None` if it is too soon to redraw the line.
+    /// `fill` is how full the bucket is, from 0 to 1, and `limit` is the current overall rate.
     ///
-    /// The most important facts come first, because the line is cut to the width of the terminal.
+    /// The most important facts come first in the progress line, because the line is cut to the
+    /// width of the terminal.
     pub(super) fn frame(
         &mut self,
         counts: &Counts,

@@ -8,24 +8,28 @@ use crate::pace::{Time, Unit};
 
 /// The rate is averaged over at least this long, once the run has lasted long enough.
 const WINDOW: Duration = Duration::from_secs(3);
-/// When the limit changes by more than this factor, earlier measurements are discarded. Smaller
-/// changes are left to the average, because `--adapt` makes them all the time.
+/// When the rate limit changes by more than this factor, the measurement restarts, so that the
+/// display follows at once. Smaller changes do not restart it, because `--adapt` makes them all the
+/// time.
 const NOTABLE_CHANGE: f64 = 1.2;
 
 #[derive(Default)]
 pub struct Speedometer {
-    /// The total amount sent, sampled each time it was found to have grown. The oldest is first.
+    /// Pairs of a time and the total amount sent by that time, oldest first. A pair is added only
+    /// when the total has grown.
     samples: VecDeque<(Time, Size)>,
     /// The total amount sent when it was last observed.
     sent: Size,
-    /// The limit, per second, at the time when the measurement began.
+    /// The rate limit, in units per second, when the current measurement began.
     limit: Option<f64>,
-    /// The rate to show until there are two samples: the new limit after a change, and otherwise 0.
+    /// The rate to show while there is too little data to measure one. It is 0 at the start of a
+    /// run, and the new rate limit after that limit has changed.
     assumed: f64,
 }
 
 impl Speedometer {
-    /// Records that `sent` has been sent in all by `now`, and that the limit is `limit` per second.
+    /// Adds a measurement taken at `now`. `sent` is the total sent since the run began, and `limit`
+    /// is the current rate limit in units per second.
     pub fn observe(&mut self, sent: Size, limit: f64, now: Time) {
         let old_limit = *self.limit.get_or_insert(limit);
         if limit > old_limit * NOTABLE_CHANGE || old_limit > limit * NOTABLE_CHANGE {
@@ -46,14 +50,16 @@ impl Speedometer {
         self.samples.clear();
     }
 
-    /// Returns the amount of `unit` sent per second. `limit_unit` is the unit of the limit.
+    /// Returns the measured rate, in `unit`s per second. `limit_unit` says whether the rate limit
+    /// counts records or bytes.
     pub fn per_second(&self, unit: Unit, limit_unit: Unit, now: Time) -> f64 {
         if self.samples.len() < 2 {
             return if unit == limit_unit { self.assumed } else { 0.0 };
         }
         let ((start, first), (end, last)) = (self.samples[0], self.samples[self.samples.len() - 1]);
-        // Measuring from one write to another keeps a slow rate steady between writes. Once the
-        // silence since the last write is longer than that span, the rate falls towards zero.
+        // Measure up to the last write and not up to `now`, or a slow rate would appear to sag
+        // between writes. If the output has stalled for longer than the measured period, divide by
+        // the length of the stall, so that the shown rate falls towards zero.
         let span = end.since(start).max(now.since(end));
         (last - first).get(unit) as f64 / span.as_secs_f64()
     }

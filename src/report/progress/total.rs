@@ -15,12 +15,14 @@ use crate::pace::Unit;
 use crate::report::tally::Counts;
 use crate::sys;
 
-/// Lines are counted in advance only if the run reads fewer bytes per second than this. Such a run
-/// is slow enough that reading the files a second time costs next to nothing.
+/// To show a percentage, `--progress` counts the input's lines in a second pass over the files. It
+/// does so only if the run reads fewer bytes per second than this, so that the extra pass is cheap
+/// compared with the run.
 const SLOW_READING: f64 = 20e6;
-/// Lines are not counted in advance if the input has more bytes than this.
+/// For input of more bytes than this, `--progress` estimates the number of lines instead of
+/// counting them.
 const LARGEST_COUNTED: u64 = 4 << 30;
-/// The run must have lasted this long before its reading speed is judged.
+/// How long the run's reading speed is measured before deciding whether to count the input's lines.
 const FIRST_LOOK: Duration = Duration::from_millis(100);
 
 pub enum Total {
@@ -73,8 +75,8 @@ impl InputFiles {
             // If the thread cannot start or cannot read the files, the estimate remains in use.
             let _ = thread::Builder::new().spawn(move || {
                 let (seen, all) = count(&sources, delimiter, read.bytes).ok()?;
-                // A record may span several lines, so the number of lines is converted to records
-                // at the ratio found in the part that has been read.
+                // A record may span several lines. Assume that the rest of the input has as many
+                // lines per record as the part that has been read.
                 records.set(scale(read.records, all, seen)?).ok()
             });
         }

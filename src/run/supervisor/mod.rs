@@ -33,8 +33,8 @@ pub struct Messenger {
 }
 
 impl Messenger {
-    /// Reports that a part of the run has ended with `result`. `event` builds the event from the
-    /// exit status that `result` implies.
+    /// Tells the supervisor that a thread has ended with `result`. `event` is a constructor such as
+    /// `Event::ReaderEnded`, and is called with the exit status for `result`.
     pub fn send(&self, event: impl FnOnce(Exit) -> Event, result: Result<()>) {
         let error = result.err().filter(|error| !is_interruption(error));
         let event = event(error.as_ref().map_or(Exit::Success, Exit::of));
@@ -68,8 +68,8 @@ pub struct Supervisor {
     messenger: Messenger,
     messages: Receiver<Message>,
     reporter: Reporter,
-    /// Whether an error of the writer has been printed. Only the first is, because a broken stdout
-    /// makes every job's output fail in the same way.
+    /// Whether an error from the writer has been printed. Only the first such error is printed,
+    /// because a broken stdout would otherwise repeat the same message for every job.
     has_reported_writer: bool,
 }
 
@@ -169,7 +169,7 @@ impl Supervisor {
                 self.reporter.notice(format!("waiting for {jobs} running {noun}{again}"));
             }
             Action::TerminateJobs => jobs().terminate(),
-            Action::InterruptResults => jobs().interrupt(),
+            Action::InterruptJobOutput => jobs().interrupt(),
             Action::Save => self.save(parts),
             Action::SayStillSaving => self.reporter.notice(
                 "waiting for the --dropped file to accept the records; a second signal gives up"

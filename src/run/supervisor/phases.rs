@@ -9,20 +9,22 @@ use crate::exit::Exit;
 use crate::pace::Time;
 use crate::sys::Signal;
 
-/// After stdout is closed, the run has this long to end normally before that counts as a broken
-/// pipe. A consumer such as `head` may exit just as it receives the last record.
+/// After the consumer closes stdout, the run has this long to end normally before it fails with a
+/// broken pipe. A consumer such as `head` may exit just as it receives the last record, and that is
+/// not a failure.
 const CLOSED_STDOUT_GRACE: Duration = Duration::from_millis(20);
-/// Signals that arrive within this time of the first count as one request to stop. The `timeout`
-/// program signals its child and then the whole process group, so leaky gets two.
+/// A second signal normally forces the stop, but is ignored within this time of the first. The
+/// `timeout` program signals its child and then the whole process group, so leaky gets the same
+/// signal twice.
 const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_millis(50);
-/// The time between interruptions of a thread that has to stop. A thread that is just about to
-/// block can miss an interruption, so one is not enough.
+/// The time between the signals that interrupt a stopping thread's system calls. The signal has to
+/// be repeated, because it has no effect if it arrives just before the thread blocks.
 const BETWEEN_INTERRUPTS: Duration = Duration::from_millis(2);
-/// How long to wait for a stopped writer that holds no records. If it takes longer, it is stuck in
-/// a call to an unresponsive named bucket, and no record depends on it.
+/// At a stop, how long to wait for a writer thread that holds no records. A writer that takes
+/// longer is stuck on an unresponsive named bucket, and can be abandoned without losing a record.
 const IDLE_WRITER_TIMEOUT: Duration = Duration::from_millis(100);
-/// How long jobs have between SIGTERM and SIGKILL, and how long blocked work may continue after a
-/// second signal.
+/// The grace period of a forced stop. Jobs get this long between SIGTERM and SIGKILL. After a
+/// second signal, leaky also waits at most this long for its blocked threads.
 const FORCED_STOP_GRACE: Duration = Duration::from_secs(1);
 /// If saving the unsent records takes this long, a notice explains why leaky has not exited.
 const SLOW_SAVE: Duration = Duration::from_secs(2);
@@ -58,8 +60,8 @@ pub enum Phase {
     Ended(Exit),
 }
 
-/// Something that has happened in the run. An event for the end of a part carries that part's exit
-/// status, which is `Success` unless the part failed.
+/// Something that has happened in the run. An `Exit` in an event is the status with which that
+/// thread or step ended, and is `Success` unless it failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// A signal that asks leaky to stop has arrived.
@@ -68,8 +70,9 @@ pub enum Event {
     ReaderEnded(Exit),
     /// The writer will send no more records, because all have been sent or it had to stop.
     WriterEnded(Exit),
-    /// The writer thread has released its records and any lease on a named bucket.
-    WriterDropped,
+    /// The writer thread has cleaned up: it has handed back its unsent records, and returned any
+    /// lease on a named bucket.
+    WriterCleanedUp,
     /// No job is running, and the output of every job has been written or given up.
     JobsEnded,
     Saved(Exit),
@@ -101,7 +104,7 @@ pub enum Action {
     },
     TerminateJobs,
     /// Interrupt the thread that writes the jobs' output, in case it is blocked.
-    InterruptResults,
+    InterruptJobOutput,
     /// Write the unsent records to the `--dropped` file, and then send [`Event::Saved`].
     Save,
     SayStillSaving,
@@ -115,7 +118,7 @@ pub enum Action {
 struct Outcomes {
     reader: Option<Exit>,
     writer: Option<Exit>,
-    writer_is_dropped: bool,
+    writer_has_cleaned_up: bool,
     jobs: bool,
     saving: Option<Exit>,
     reported: bool,
@@ -212,12 +215,12 @@ impl Shutdown {
             Event::StdoutClosed => self.broken_pipe_at = Some(now + CLOSED_STDOUT_GRACE),
             Event::ReaderEnded(exit) => self.outcomes.reader = Some(exit),
             Event::WriterEnded(exit) => {
-                self.outcomes.writer = gravest([self.outcomes.writer, Some(exit)]);
+                self.outcomes.writer = most_serious([self.outcomes.writer, Some(exit)]);
                 if exit == Exit::BrokenPipe {
                     self.note_broken_pipe(now);
                 }
             }
-            Event::WriterDropped => self.outcomes.writer_is_dropped = true,
+            Event::WriterCleanedUp => self.outcomes.writer_has_cleaned_up = true,
             Event::JobsEnded => self.outcomes.jobs = true,
             Event::Saved(exit) => self.outcomes.saving = Some(exit),
             Event::Reported => self.outcomes.reported = true,
@@ -237,13 +240,14 @@ impl Shutdown {
     }
 
     fn note_broken_pipe(&mut self, now: Time) {
-        // Without stdout the drain cannot continue. The run stops by the postponed SIGTERM, which,
-        // unlike a broken pipe, reports the unsent records.
+        // If `--drain` is postponing a SIGTERM, act on that signal now, because nothing more can be
+        // written. Ending by the signal reports the unsent records, whereas a broken pipe would end
+        // the run silently.
         if let Drain::Begun { .. } = self.drain {
             self.stop_for(Signal::TERM, now);
         }
-        // A broken pipe terminates the running jobs, unless a signal came first. Ctrl-C also kills
-        // the consumer of stdout, and must still let the jobs finish.
+        // A broken pipe terminates the running jobs, unless a signal came first. Ctrl-C is meant to
+        // let the jobs finish, but it also kills the consumer and so breaks the pipe.
         self.must_end_jobs |= self.signal.is_none();
     }
 
@@ -264,7 +268,7 @@ impl Shutdown {
                 Some(Phase::Stopping { since: now })
             }
             Phase::Stopping { since } => {
-                let is_writer_done = self.outcomes.writer_is_dropped
+                let is_writer_done = self.outcomes.writer_has_cleaned_up
                     || (!snapshot.writer_has_records && now.since(since) >= IDLE_WRITER_TIMEOUT);
                 if !is_time_to_give_up && (self.outcomes.reader.is_none() || !is_writer_done) {
                     actions.push(Action::InterruptReader);
@@ -288,14 +292,15 @@ impl Shutdown {
             Phase::EndingJobs { kill_at }
                 if jobs_have_ended || now >= kill_at + FORCED_STOP_GRACE =>
             {
-                // The second signal was sent to end the jobs, not to discard the unsent records.
-                // Saving therefore has no deadline until yet another signal arrives.
+                // Cancel the deadline that a second signal has set. The user sent that signal to
+                // end the jobs, and still wants the unsent records saved. A further signal sets a
+                // new deadline.
                 self.give_up_at = None;
                 Self::save(now, actions)
             }
             Phase::EndingJobs { kill_at } => {
                 if now >= kill_at {
-                    actions.push(Action::InterruptResults);
+                    actions.push(Action::InterruptJobOutput);
                 }
                 None
             }
@@ -332,7 +337,8 @@ impl Shutdown {
         Some(Phase::Saving { notice_at: Some(now + SLOW_SAVE) })
     }
 
-    /// Returns the time at which to stop waiting for stderr. Only a signal sets such a deadline.
+    /// Returns the time at which to exit even if stderr has not accepted the final messages.
+    /// Returns `None` if no signal has arrived, because leaky then waits indefinitely.
     fn report_deadline(&self, reporting_since: Time) -> Option<Time> {
         self.signal.map(|(_, at)| at.max(reporting_since) + FINAL_REPORT_TIMEOUT)
     }
@@ -344,13 +350,13 @@ impl Shutdown {
     fn exit(&self, snapshot: Snapshot) -> Exit {
         let Outcomes { reader, writer, saving, .. } = self.outcomes;
         let jobs = snapshot.has_failed_jobs.then_some(Exit::JobsFailed);
-        gravest([self.by_signal(), writer, saving, reader, jobs]).unwrap_or(Exit::Success)
+        most_serious([self.by_signal(), writer, saving, reader, jobs]).unwrap_or(Exit::Success)
     }
 }
 
-/// Returns the first failure in `ends`. If there is none, a stop by `--max-wait` outranks `Success`.
-/// Returns `None` if no part has ended.
-fn gravest<const N: usize>(ends: [Option<Exit>; N]) -> Option<Exit> {
+/// Returns the most serious exit status in `ends`: the first failure, or else a stop by
+/// `--max-wait`, or else `Success`. Returns `None` if all of `ends` are `None`.
+fn most_serious<const N: usize>(ends: [Option<Exit>; N]) -> Option<Exit> {
     ends.into_iter().flatten().min_by_key(|exit| match exit {
         Exit::Success => 2,
         Exit::WaitTooLong => 1,

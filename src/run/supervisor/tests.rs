@@ -54,7 +54,7 @@ fn time_of(action: Action, actions: &[(i64, Action)]) -> Option<i64> {
 #[test]
 fn a_reader_that_leaves_with_the_last_record_has_not_cut_us_short() {
     for (writer_ends, exit) in [(10, Exit::Success), (30, Exit::BrokenPipe)] {
-        let ending = [WRITER_ENDED, Event::WriterDropped, SAVED, Event::Reported];
+        let ending = [WRITER_ENDED, Event::WriterCleanedUp, SAVED, Event::Reported];
         let start = [(0, READER_ENDED), (0, Event::StdoutClosed)];
         let events = [&start[..], &ending.map(|event| (writer_ends, event))].concat();
         assert_eq!(play(STREAM, &events).1, Phase::Ended(exit));
@@ -64,7 +64,7 @@ fn a_reader_that_leaves_with_the_last_record_has_not_cut_us_short() {
 #[test]
 fn nothing_is_saved_while_a_turn_may_still_be_written() {
     let events =
-        [(0, CTRL_C), (1, READER_ENDED), (5000, WRITER_ENDED), (5000, Event::WriterDropped)];
+        [(0, CTRL_C), (1, READER_ENDED), (5000, WRITER_ENDED), (5000, Event::WriterCleanedUp)];
     let (writing, _) = play(Snapshot { writer_has_records: true, ..STREAM }, &events);
     assert_eq!(time_of(Action::Save, &writing), Some(5000));
     let (in_a_frozen_store, _) = play(STREAM, &events);
@@ -74,7 +74,7 @@ fn nothing_is_saved_while_a_turn_may_still_be_written() {
 #[test]
 fn one_signal_lets_jobs_finish_even_if_it_comes_twice_at_once() {
     let (actions, phase) =
-        play(JOBS, &[(0, CTRL_C), (1, READER_ENDED), (1, Event::WriterDropped), (2, CTRL_C)]);
+        play(JOBS, &[(0, CTRL_C), (1, READER_ENDED), (1, Event::WriterCleanedUp), (2, CTRL_C)]);
     assert_eq!(phase, Phase::AwaitingJobs);
     assert_eq!(time_of(Action::SayWaiting { jobs: 2, after_ctrl_c: true }, &actions), Some(1));
 }
@@ -91,7 +91,7 @@ fn a_second_signal_or_a_hangup_ends_the_jobs_and_still_saves() {
     for last in [CTRL_C, Event::Signal(Signal::HUP)] {
         let events = [(0, CTRL_C), (1, READER_ENDED), (500, last), (1600, Event::JobsEnded)];
         let (actions, phase) = play(JOBS, &events);
-        let expected = [Action::TerminateJobs, Action::InterruptResults, Action::Save];
+        let expected = [Action::TerminateJobs, Action::InterruptJobOutput, Action::Save];
         assert_eq!(expected.map(|action| time_of(action, &actions)), [500, 1500, 1600].map(Some));
         assert_eq!(phase, Phase::Saving { notice_at: None });
     }
@@ -100,7 +100,7 @@ fn a_second_signal_or_a_hangup_ends_the_jobs_and_still_saves() {
 #[test]
 fn a_signal_does_not_cut_off_final_messages_that_are_merely_slow() {
     let mut shutdown = Shutdown::new(None);
-    for event in [TERM, READER_ENDED, Event::WriterDropped, SAVED] {
+    for event in [TERM, READER_ENDED, Event::WriterCleanedUp, SAVED] {
         shutdown.step(event, STREAM, ms(0));
     }
     shutdown.step(Event::Tick, STREAM, ms(900));
@@ -112,7 +112,7 @@ fn a_signal_does_not_cut_off_final_messages_that_are_merely_slow() {
 #[test]
 fn only_a_slow_save_is_announced() {
     for (saved_at, notice_at) in [(1000, None), (5000, Some(2000))] {
-        let events = [(0, TERM), (0, READER_ENDED), (0, Event::WriterDropped), (saved_at, SAVED)];
+        let events = [(0, TERM), (0, READER_ENDED), (0, Event::WriterCleanedUp), (saved_at, SAVED)];
         assert_eq!(time_of(Action::SayStillSaving, &play(STREAM, &events).0), notice_at);
     }
 }
@@ -128,7 +128,8 @@ fn the_gravest_cause_sets_the_exit_status() {
     ] {
         let ends = [Event::ReaderEnded(reader), Event::WriterEnded(writer)];
         let events =
-            [&ends[..], &[Event::WriterDropped, Event::JobsEnded, SAVED, Event::Reported]].concat();
+            [&ends[..], &[Event::WriterCleanedUp, Event::JobsEnded, SAVED, Event::Reported]]
+                .concat();
         let events: Vec<_> = events.into_iter().map(|event| (0, event)).collect();
         assert_eq!(play(failed, &events).1, Phase::Ended(exit));
     }
@@ -140,7 +141,7 @@ fn draining() -> Shutdown {
 
 #[test]
 fn a_drain_that_empties_the_bucket_ends_as_the_input_would() {
-    let ending = [READER_ENDED, WRITER_ENDED, Event::WriterDropped, SAVED, Event::Reported];
+    let ending = [READER_ENDED, WRITER_ENDED, Event::WriterCleanedUp, SAVED, Event::Reported];
     let events = [&[(0, TERM)][..], &ending.map(|event| (2000, event))].concat();
     assert_eq!(play_on(draining(), STREAM, &events).1, Phase::Ended(Exit::Success));
 }
@@ -167,7 +168,7 @@ proptest! {
     #[test]
     fn signals_end_the_run_whichever_parts_are_blocked(
         has_jobs in any::<bool>(), writer_has_records in any::<bool>(),
-        answers in prop::sample::subsequence(vec![READER_ENDED, WRITER_ENDED, Event::WriterDropped], 0..=3),
+        answers in prop::sample::subsequence(vec![READER_ENDED, WRITER_ENDED, Event::WriterCleanedUp], 0..=3),
     ) {
         let seen = Snapshot { writer_has_records, ..if has_jobs { JOBS } else { STREAM } };
         let answers = answers.into_iter().map(|event| (1, event));
