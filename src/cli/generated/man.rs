@@ -51,7 +51,7 @@ Environment:
                          dropped since the previous job of that key"#;
 
 /// The date in the man page's header. It is fixed, so that generating the page is reproducible.
-const MAN_DATE: &str = "2027-01-02";
+const MAN_DATE: &str = "2027-01-04";
 
 /// A method of [`Man`] that renders one section.
 type Section = fn(&Man, &mut dyn std::io::Write) -> std::io::Result<()>;
