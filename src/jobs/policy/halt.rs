@@ -10,18 +10,20 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-/// Tracks the streaks of failed jobs.
+/// Detects when `--halt-after` jobs in a row have failed. "In a row" refers to each job's
+/// *position*: the number of jobs that started before it.
 pub struct Streaks {
-    /// The N of `--halt-after`.
+    /// The number of consecutive failed jobs at which the run halts: the value of `--halt-after`.
     limit: u64,
     next_position: u64,
-    /// The positions of the jobs that have succeeded or have failed their last try.
+    /// The jobs that have succeeded or have failed their last try, by position in start order.
     ended: RangeSet<u64>,
-    /// The positions of the jobs that have failed their last try.
+    /// The jobs that have failed their last try, by position in start order.
     failed: RangeSet<u64>,
-    /// The positions in `failed`, and those of the jobs that have failed a try and may be retried.
+    /// The jobs in `failed`, plus the jobs that have failed a try but may still succeed on a retry.
     failing: RangeSet<u64>,
-    /// Whether `failing` has a range of at least `limit` positions.
+    /// Whether `limit` jobs in a row are in `failing`, so that the run halts unless a retry
+    /// succeeds.
     may_halt: bool,
 }
 
@@ -37,10 +39,10 @@ impl Streaks {
         }
     }
 
-    /// Returns the position of a job that is starting for the first time.
+    /// Registers a job that starts for the first time, and returns its position in start order.
     ///
-    /// `follows_done` says that `--done` skipped the record before the job. That record counts as a
-    /// success, because a resume runs the scattered failures of the earlier run one after another.
+    /// Pass `follows_done` if `--done` skipped the previous record, which then counts as a success.
+    /// Without that, a resumed run would see the earlier run's scattered failures as consecutive.
     pub fn add_job(&mut self, follows_done: bool) -> u64 {
         if follows_done {
             let skipped = self.add_job(false);
@@ -83,8 +85,8 @@ impl Streaks {
 
     /// Marks a job as ended, and forgets old failures so that an endless run uses bounded memory.
     fn note_end(&mut self, position: u64) {
-        // A streak can only grow next to a job that has not ended, and streaks are shorter than
-        // `limit`. So failures further than `limit` from every such job no longer matter.
+        // An old failure matters only if an unfinished job could extend it to `limit` failures in a
+        // row. So forget the failures that are more than `limit` positions from any unfinished job.
         let ended = insert(&mut self.ended, position);
         let old = ended.start.saturating_add(self.limit)..ended.end.saturating_sub(self.limit);
         if !old.is_empty() {

@@ -35,12 +35,13 @@ use crate::pace::{Reply, Time, excessive_wait};
 
 /// The delay before a retry doubles until it reaches this value.
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
-/// A job with this many strikes is probably refused because of its record, and not because of the
-/// rate.
+/// After a job has been refused this many times while other jobs succeed, its record is the likely
+/// cause. Further refusals of that job then normally leave the rate unchanged.
 const STRIKES_TO_SUSPECT: u32 = 3;
-/// A job fails when it has this many strikes.
+/// A job fails after it has been refused this many times while other jobs succeed.
 const STRIKES_TO_FAIL: u32 = 10;
-/// How many bytes at the start of a try's stdout are searched for signs of a final failure.
+/// leaky searches this many bytes at the start of a failed try's stdout for an error that no retry
+/// can fix, such as `insufficient_quota`.
 const LONGEST_ERROR_BODY: usize = 4 << 10;
 
 /// The values of `--retries` and `--retry-delay`.
@@ -79,7 +80,8 @@ pub struct Decision {
     pub was_refused: bool,
     /// What to report to the `--adapt` controller, if anything.
     pub reply: Option<Reply>,
-    /// The new time before which no try of the job's key may start, if this try has changed it.
+    /// Set if the server's rate-limit headers change how long the job's key must wait. No try of
+    /// that key may start before this time.
     pub deferred_until: Option<Time>,
     /// If the run has to halt, the message that says why. This is set at most once in a run.
     pub halt: Option<String>,
@@ -118,9 +120,10 @@ pub struct History {
     pub was_refused: bool,
     /// How many of the job's `--retries` are used up.
     retries: u32,
-    /// How often the server has refused the job while accepting other jobs.
+    /// The number of refusals that count against the job itself. The job's first refusal always
+    /// counts. A later refusal counts only if another job of the same key has succeeded in between.
     strikes: u32,
-    /// The job's place in the order of first starts. Only `--halt-after` sets and uses it.
+    /// The job's position in the order in which jobs first started. Only `--halt-after` uses it.
     position: u64,
 }
 
@@ -130,8 +133,9 @@ pub struct Policy {
     histories: HashMap<u64, History>,
     refusals: RecentRefusals,
     budgets: Budgets,
-    /// The streaks of failed jobs. This is `Some` exactly when `--halt-after` is given.
+    /// Detects consecutive failed jobs. This is `None` without `--halt-after`.
     streaks: Option<Streaks>,
+    /// Whether a decision has already halted the run, so that the user gets only one such message.
     has_halted: bool,
 }
 
@@ -155,8 +159,9 @@ impl Policy {
         })
     }
 
-    /// Records that the process of a try of `key` starts at `now`. If that uses up a reported
-    /// limit, returns the time before which no other try of `key` may start.
+    /// Records that a try starts at `now` for a job with this `key`. If the try uses the last
+    /// request that the server's rate-limit headers allow, returns the time until which the key
+    /// must wait.
     pub fn note_start(&mut self, key: Key, now: Time) -> Option<Time> {
         if self.rules.reads_headers { self.budgets.start_try(key, now) } else { None }
     }
@@ -192,7 +197,8 @@ impl Policy {
         self.histories.get(&job.number()).is_some_and(|history| history.tries > 0)
     }
 
-    /// Returns whether new jobs have to wait until pending retries show if `--halt-after` applies.
+    /// Returns whether `--halt-after` will halt the run unless a pending retry succeeds. No new job
+    /// should start until those retries have ended.
     pub fn may_halt(&self) -> bool {
         self.streaks.as_ref().is_some_and(Streaks::may_halt)
     }
@@ -202,7 +208,8 @@ impl Policy {
         self.rules.detector.is_some()
     }
 
-    /// Returns the server's refusal of the try `ended`, unless there is none or it is final.
+    /// Returns the details of the refusal if the server refused the try `ended`. A permanent error,
+    /// such as an account with no credit, is not a refusal even if its status is 429.
     fn refusal(&self, ended: &Try) -> Option<Refusal> {
         let Ending::Exited(status) = ended.ending else { return None };
         let refusal = self.rules.detector.as_ref()?.detect(Evidence {
@@ -235,8 +242,8 @@ impl Policy {
         now: Time,
     ) -> Decision {
         let mut halt = refusal.wait.and_then(excessive_wait);
-        // An excessive wait is kept from the controller, because a named bucket would make every
-        // other run wait that long too.
+        // If the server asks for so long a wait that the run halts, do not pass the wait to the
+        // controller. On a named bucket, the controller would make every other run wait too.
         let retry_after = refusal.wait.filter(|_| halt.is_none());
         let is_strike =
             self.refusals.note_refusal(ended.job.key(), ended.job.number(), retry_after, now);
@@ -247,16 +254,19 @@ impl Policy {
 
         let reply = match refusal.cause {
             Cause::Unavailable => Reply::Unavailable { retry_after },
-            // The key's budget waits for the reset, so the rate can stay. But if the same job is
-            // refused again with no success in between, the reported reset was wrong.
+            // The headers say when the server's limit resets, and the key will wait until then, so
+            // the rate need not fall. But if this job was already refused with no success since,
+            // the headers cannot be trusted, and the next arm lowers the rate.
             Cause::ReportedLimit if is_strike => Reply::Failure,
             Cause::ReportedLimit | Cause::RateLimit => Reply::Refusal { retry_after },
         };
         let blames_record =
             is_strike && history.strikes >= STRIKES_TO_SUSPECT && retry_after.is_none();
         let (reply, after_starts) = if blames_record {
-            // If the rate is too high after all, the server refuses every nth try. Varying the
-            // job's place in the queue keeps the same job from always being that try.
+            // The record is the likely cause, so the rate stays. But a rate that is too high also
+            // gets, say, every second try refused, and a job that always returned after the same
+            // number of others could hit each refusal. So let 1, 2 or 3 new jobs go first, in
+            // rotation.
             (Reply::Failure, u64::from(1 + history.strikes % 3))
         } else {
             // A job that is refused twice with no success in between lets a new job go first, so
@@ -305,7 +315,8 @@ impl Policy {
         }
     }
 
-    /// Applies `--halt-after` to the job at `position`. Returns a message if the run has to halt.
+    /// Records a job's outcome for `--halt-after`, and returns a message if the run has to halt.
+    /// `position` is the job's place in start order.
     fn update_streaks(&mut self, next: &Next, position: u64) -> Option<String> {
         let streaks = self.streaks.as_mut()?;
         match next {

@@ -15,12 +15,14 @@ use super::headers::{ReportedLimit, Response};
 use crate::input::Key;
 use crate::pace::Time;
 
-/// A reported limit is forgotten this long after its reset, so that hung tries cannot block a key.
+/// A limit from the server's headers is forgotten this long after its reset time. Otherwise a key
+/// could wait forever for a hung try to report the limit's new state.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
-/// With each response, the assumed tokens per try shrink to this share, unless tries cost more.
+/// For a limit on tokens, leaky assumes that each try costs as much as the most expensive recent
+/// try. Each response multiplies that estimate by this factor, so that an old maximum fades.
 const COST_DECAY: f64 = 0.98;
 
-/// The budgets of all keys.
+/// Tracks, for each key, how many more tries the server's rate-limit headers allow.
 #[derive(Default)]
 pub struct Budgets {
     by_key: HashMap<Key, Budget>,
@@ -29,8 +31,8 @@ pub struct Budgets {
 }
 
 impl Budgets {
-    /// Records that a try of `key` starts at `now`. If that changes the time before which no other
-    /// try of `key` may start, returns the new time.
+    /// Records that a try starts at `now` for a job with this `key`. If that changes how long the
+    /// key must wait for the server's limit, returns the new end of the wait.
     pub fn start_try(&mut self, key: Key, now: Time) -> Option<Time> {
         if self.by_key.len() >= self.next_cleanup_at_length {
             self.by_key.retain(|_, budget| budget.is_in_use(now));
@@ -41,9 +43,9 @@ impl Budgets {
         budget.update_deferral(now)
     }
 
-    /// Records the end of the try of `key` that began at `started`. If that changes the time before
-    /// which no try of `key` may start, returns the new time, which is `now` if a deferral is
-    /// lifted.
+    /// Records the `response` to the try that began at `started`. If that changes how long `key`
+    /// must wait for the server's limit, returns the new end of the wait, or `now` if the wait is
+    /// over.
     pub fn end_try(
         &mut self,
         key: Key,
@@ -58,14 +60,14 @@ impl Budgets {
     }
 }
 
-/// The reported limits of one key, and the tries that count against them.
+/// The limits that the server's headers have reported for one key, and that key's running tries.
 #[derive(Default)]
 struct Budget {
     /// The start times of the key's running tries.
     running: Vec<Time>,
     /// The server's limits, by the name under which it reports them.
     limits: HashMap<String, TrackedLimit>,
-    /// The end of the deferral that was last announced to the caller.
+    /// The time until which the key must wait, as last returned to the caller.
     deferred_until: Option<Time>,
 }
 
@@ -81,8 +83,9 @@ impl Budget {
             if reports.iter().any(|report| report.name == *name) {
                 return limit.is_current(now);
             }
-            // An error may come from a proxy that knows nothing of the limit, but a later success
-            // without this limit shows that it no longer applies.
+            // This response does not mention the limit. If it is an error, it may come from a
+            // proxy, so keep the limit. If it is a success and newer than the last report, drop the
+            // limit.
             limit.unreported_tries += 1;
             limit.is_current(now) && !(is_success && started > limit.latest_started)
         });
@@ -92,14 +95,16 @@ impl Budget {
             }
             let Some(limit) = self.limits.get_mut(&report.name) else { continue };
             if response.is_some_and(Response::is_rate_limited) {
-                // The assumed room may have caused this refusal, so it has to be learnt again.
+                // `most_remaining` decides how many tries start after a reset. The server has
+                // refused a try, so that figure may be too high, and is measured afresh.
                 limit.most_remaining = 0;
             }
             limit.record_report(report, started, &self.running, now);
         }
     }
 
-    /// Recomputes the deferral. Returns its end if that has changed, or `now` if it has been lifted.
+    /// Recomputes how long the key must wait. Returns the new end of the wait, `now` if the wait is
+    /// over, or `None` if nothing has changed.
     fn update_deferral(&mut self, now: Time) -> Option<Time> {
         let deadlines = self.limits.values().map(|limit| limit.deadline(self.running.len()));
         let new = deadlines.max().filter(|&until| until > now);
@@ -108,20 +113,24 @@ impl Budget {
     }
 }
 
-/// One limit of the server. Its amounts are requests, or tokens if `counts_tokens` is set.
+/// One limit that the server reports in its headers. Amounts are numbers of requests, or of tokens
+/// (as on an LLM API) if `counts_tokens` is set.
 struct TrackedLimit {
     /// The start time of the latest try whose response reported this limit.
     latest_started: Time,
-    /// The amount that remained, according to the response to that latest try.
+    /// The requests or tokens that remain, according to the try that began at `latest_started`.
     remaining: u64,
-    /// When the limit resets, according to the response to that latest try.
+    /// When the limit resets, according to the try that began at `latest_started`.
     resets_at: Time,
-    /// The largest amount that any response has reported as remaining since the last refusal.
+    /// The highest `remaining` that the server has reported since its last refusal. This estimates
+    /// how much the limit allows after a reset.
     most_remaining: u64,
-    /// The end time and reported amount of each try that ran at the same time as the latest try.
-    /// A try that reported less than `remaining` may have reached the server after the latest one.
+    /// Requests can reach the server out of order, so `remaining` may not account for every earlier
+    /// try. This holds the end time and the reported remainder of each try that overlapped the
+    /// latest try. A try with a lower remainder probably reached the server later.
     overlapping: Vec<(Time, u64)>,
-    /// The number of tries that have ended since the latest report without reporting this limit.
+    /// The number of tries that ended after the latest report, with no header for this limit. Each
+    /// is assumed to have used some of the limit.
     unreported_tries: usize,
     counts_tokens: bool,
     /// The amount that one try is assumed to use: 1 request, or the most tokens that a try has
@@ -147,8 +156,8 @@ impl TrackedLimit {
         now < self.resets_at + FORGET_AFTER
     }
 
-    /// Records the `report` in the response to the try that began at `started`. `running` has the
-    /// start times of the tries that have not ended.
+    /// Updates the limit from `report`, which came in the response to the try that began at
+    /// `started`. `running` holds the start times of the tries that are still running.
     fn record_report(
         &mut self,
         report: &ReportedLimit,
@@ -162,7 +171,8 @@ impl TrackedLimit {
             return;
         }
         if self.counts_tokens {
-            // The server has also counted the tries that started between these two reports.
+            // Estimate the tokens per try from the drop in `remaining`. That drop includes the
+            // running tries that started between the previous reporting try and this one.
             let between = running.iter().filter(|it| (self.latest_started..started).contains(it));
             let used = self.remaining.saturating_sub(report.remaining) as f64;
             let cost = used / (1 + between.count()) as f64;
@@ -175,7 +185,8 @@ impl TrackedLimit {
         self.overlapping.retain(|&(ended, _)| ended > started);
     }
 
-    /// Returns the earliest time at which another try may start, while `running` tries run.
+    /// Returns the earliest time at which this limit allows another try. `running` is the number of
+    /// tries that are running now.
     fn deadline(&self, running: usize) -> Time {
         let tries_in = |amount: u64| (amount as f64 / self.cost_per_try) as usize;
         let overtaken = self.overlapping.iter().filter(|(_, amount)| *amount < self.remaining);
@@ -183,7 +194,8 @@ impl TrackedLimit {
         if uncounted < tries_in(self.remaining) {
             Time::LONG_AGO
         } else if running <= tries_in(self.most_remaining) {
-            // A limit that has reset has room for one try more than was ever left after a try.
+            // The limit is used up, but will have room once it resets. If a response ever said that
+            // 9 requests remain, the limit is at least 10, so a try can join 9 running tries.
             self.resets_at
         } else {
             self.resets_at + FORGET_AFTER

@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 
 /// The statuses by which a server says that it is overloaded.
 pub const UNAVAILABLE: [u16; 2] = [503, 529];
-/// A number of seconds at least this large (31 years) is a Unix time, and not a wait.
+/// A reset header may hold a delay in seconds or a Unix time. A value at least this large (31 years
+/// in seconds) is taken to be a Unix time.
 const EARLIEST_UNIX_SECONDS: f64 = 1e9;
 /// A Unix time at least this large is in milliseconds. In seconds it would be past the year 5000.
 const EARLIEST_UNIX_MILLISECONDS: f64 = 1e11;
@@ -35,8 +36,8 @@ pub struct ReportedLimit {
 }
 
 impl Response {
-    /// Parses the last response in `text`, which skips any redirects. Returns `None` if `text` has
-    /// no status line. `now` is the time on this machine's clock.
+    /// Parses the last HTTP response in `text`; any earlier ones, such as redirects, are ignored.
+    /// Returns `None` if `text` has no status line. `now` is the time on this machine's clock.
     pub fn parse(text: &[u8], now: SystemTime) -> Option<Self> {
         let text = String::from_utf8_lossy(text);
         let mut status = None;
@@ -48,7 +49,7 @@ impl Response {
             } else if let Some((name, value)) = line.split_once(':') {
                 let name = name.to_ascii_lowercase();
                 match headers.get_mut(&name) {
-                    // The IETF header is a list, which may be spread over several lines.
+                    // The `RateLimit` header is a list, which may be spread over several lines.
                     Some(list) if name == "ratelimit" => list.extend([",", value]),
                     _ => _ = headers.insert(name, value.trim().into()),
                 }
@@ -65,7 +66,7 @@ impl Response {
         let retry_after = headers.get("retry-after").and_then(|value| parse_wait(value, now));
         for limit in &mut limits {
             limit.reset.take_if(|reset| reset.is_zero());
-            // A used-up limit has no room until both its reset and the Retry-After are over.
+            // If a limit is used up and there is also a Retry-After, wait for whichever ends later.
             if limit.remaining == 0 && limit.reset.is_some() {
                 limit.reset = limit.reset.max(retry_after);
             }
@@ -115,8 +116,8 @@ fn server_time(headers: &BTreeMap<String, String>, now: SystemTime) -> SystemTim
     if (date..date + Duration::from_secs(1)).contains(&now) { now } else { date }
 }
 
-/// Reads a limit from the header `name`, if that is one like `x-ratelimit-remaining`, and from the
-/// header whose name has `reset` in place of `remaining`.
+/// Reads a limit from a pair of headers such as `x-ratelimit-remaining` and `x-ratelimit-reset`.
+/// Returns `None` unless `name` is the `remaining` header of such a pair.
 fn paired_limit(
     name: &str,
     headers: &BTreeMap<String, String>,

@@ -26,7 +26,8 @@ pub use self::stderr::NoRetry;
 use self::stderr::Signs;
 use crate::sys::Status;
 
-/// The exit status by which a job says that it was refused: `EX_TEMPFAIL` of sysexits.h.
+/// A job can exit with this status to report that the server refused it. 75 is `EX_TEMPFAIL` in
+/// sysexits.h.
 const TEMPORARY_FAILURE: Status = Status::Exited(75);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,19 +42,21 @@ pub struct Refusal {
 pub enum Cause {
     /// Tries are coming too fast, and the server does not say what its limit is.
     RateLimit,
-    /// The headers report that nothing remains of a limit, and when that limit resets.
+    /// The response's rate-limit headers say that a limit is used up, and when the limit resets.
     ReportedLimit,
     /// The server answered 503 or 529, which may or may not depend on the rate.
     Unavailable,
 }
 
-/// Everything from which a refusal can be recognised, for a try that has exited.
+/// The facts about an ended try that [`RefusalDetector`] examines to decide if the server refused
+/// it.
 #[derive(Clone, Copy)]
 pub struct Evidence<'a> {
     pub status: Status,
     pub response: Option<&'a Response>,
     pub stderr: &'a [u8],
-    /// The job's record. Text in `stderr` that only quotes the record is ignored.
+    /// The job's record. If the record itself contains text such as "rate limit", the same text in
+    /// `stderr` is probably an echo, and does not count as a refusal.
     pub record: &'a [u8],
     /// When the try ended. A date in a Retry-After is converted to a wait from this time.
     pub wall_time: SystemTime,
@@ -61,7 +64,8 @@ pub struct Evidence<'a> {
 
 #[derive(Debug, Default)]
 pub struct RefusalDetector {
-    /// The pattern given with `--refused`, which replaces the default signs in stderr.
+    /// The regex given with `--refused`. If it is set, leaky searches stderr for this regex instead
+    /// of for status 429 and phrases such as "rate limit".
     pub custom: Option<Regex>,
 }
 

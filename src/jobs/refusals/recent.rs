@@ -7,13 +7,15 @@ use std::time::Duration;
 use crate::input::Key;
 use crate::pace::Time;
 
-/// The run halts after refusals with no success for this long, plus the longest Retry-After.
-const PATIENCE: Duration = Duration::from_secs(3_600);
-/// The controller probes at least once a minute. So a gap this long between refusals means that
-/// something else, such as a quota, was holding tries back, and the outage is counted afresh.
+/// The run halts if the server refuses every try for this long. The longest Retry-After that the
+/// server has sent in that period is added to this time.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(3_600);
+/// If this much time passes between two refusals, the second starts a new [`Outage`]. leaky retries
+/// a refusing server at least once a minute, so such a break means that leaky was waiting for
+/// something else, such as a quota, and must not count toward [`LONGEST_OUTAGE`].
 const LONGEST_BREAK: Duration = Duration::from_secs(600);
 
-/// A series of refusals with no success of any key in between.
+/// A period in which the server has refused tries and no try has succeeded, for any key.
 #[derive(Clone, Copy)]
 struct Outage {
     first_refusal: Time,
@@ -57,7 +59,7 @@ impl RecentRefusals {
 
     /// Returns whether the server has refused every try for so long that the run should halt.
     pub fn is_hopeless(&self, now: Time) -> bool {
-        self.outage.is_some_and(|it| now >= it.first_refusal + it.longest_retry_after + PATIENCE)
+        self.outage.is_some_and(|it| now >= it.first_refusal + it.longest_retry_after + LONGEST_OUTAGE)
     }
 }
 

@@ -13,10 +13,11 @@ use regex::bytes::Regex;
 
 use super::headers::{UNAVAILABLE, parse_wait};
 
-/// Matches HTTP statuses and the phrases that report a refusal, each in a named group.
+/// Finds HTTP statuses, and phrases such as "rate limit", in a job's stderr. Each is captured by a
+/// named group.
 ///
-/// The alternatives without a name match text that must be skipped, such as URLs. Matches cannot
-/// overlap, so a status or a phrase inside skipped text is never found.
+/// The regex also matches URLs, paths and header names, without a named group. Matches cannot
+/// overlap, so this keeps the 429 in `/items/429` from being taken for a status.
 static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
     compile(
         r#"(?xim-u)
@@ -69,7 +70,8 @@ static TRACE: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// Matches a word that gives a log line's severity. The group `mild` captures those below an error.
+/// Matches a log level such as `WARN` or `error`. The group `mild` captures the levels that are
+/// less severe than an error.
 static SEVERITY: LazyLock<Regex> = LazyLock::new(|| {
     compile(
         r"(?xi-u)
@@ -81,10 +83,10 @@ static SEVERITY: LazyLock<Regex> = LazyLock::new(|| {
 static RETRY_AFTER: LazyLock<Regex> =
     LazyLock::new(|| compile(r#"(?i-u)\bretry-after["']?:[ \t"']*([^\r\n"']*)"#));
 
-/// Matches errors that no retry can mend: an exhausted account, or a request that is too large.
+/// Matches errors that no retry can fix, such as an account with no credit or an oversized request.
 ///
-/// OpenAI and Gemini both say "exceeded your current quota", but only OpenAI's error is permanent.
-/// The text after that sentence tells the two apart.
+/// OpenAI says "exceeded your current quota" when an account has no credit, but Gemini uses the
+/// same words for a temporary limit. The pattern tells them apart by the text that follows.
 static FINAL_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     compile(concat!(
         r"(?im-u)insufficient_quota|credit balance is too low|request[ _]too[ _]large",
@@ -112,24 +114,25 @@ impl NoRetry {
     }
 }
 
-/// The signs of a refusal that were found in a try's stderr.
+/// The evidence of a refusal in a try's stderr: HTTP statuses, telltale phrases and Retry-After.
 #[derive(Default)]
 pub struct Signs {
     /// All HTTP statuses in order of appearance, including those that are not refusals.
     statuses: Vec<u16>,
     /// Whether an error message has a phrase such as "rate limit".
     has_phrase: bool,
-    /// Whether a message has the name of an error that stands for status 503 or 529.
+    /// Whether stderr names an error that means status 503 or 529, such as `overloaded_error`.
     has_overload_phrase: bool,
     /// The wait that the last Retry-After asks for. It is zero if the time named has passed.
     pub retry_after: Option<Duration>,
 }
 
 impl Signs {
-    /// Searches `stderr` for signs, skipping any that also occur in `record`.
+    /// Searches `stderr` for evidence of a refusal. Text that also occurs in the job's `record` is
+    /// ignored, because the job may have echoed it.
     ///
-    /// A phrase in a warning, such as "close to the rate limit", counts only if no error follows
-    /// the warning. Otherwise that error is why the try failed.
+    /// A warning such as "close to the rate limit" is ignored if an error message follows it,
+    /// because that later error is the reason why the try failed.
     pub fn find(stderr: &[u8], record: &[u8], now: SystemTime) -> Self {
         let messages = without_traces(stderr);
         let mut signs = Self::default();
@@ -165,16 +168,17 @@ impl Signs {
         signs
     }
 
-    /// Returns whether the signs show that tries are coming too fast.
+    /// Returns whether stderr shows that the try hit the server's rate limit.
     pub fn show_rate_limit(&self) -> bool {
-        // Some servers send a Retry-After with every error, even a 404.
+        // Some servers send a Retry-After with every error, even a 404. So that header implies a
+        // rate limit only if the status is 403 or unknown.
         let retry_after_counts = self.statuses.last().is_none_or(|&status| status == 403);
         self.has_phrase
             || self.statuses.contains(&429)
             || (self.retry_after.is_some() && retry_after_counts)
     }
 
-    /// Returns whether the signs show status 503 or 529.
+    /// Returns whether stderr shows that the server is overloaded, with status 503 or 529.
     pub fn show_unavailable(&self) -> bool {
         self.has_overload_phrase || self.statuses.iter().any(|status| UNAVAILABLE.contains(status))
     }
@@ -188,7 +192,8 @@ fn without_traces(stderr: &[u8]) -> Cow<'_, [u8]> {
 fn retry_afters(text: &[u8], now: SystemTime) -> impl Iterator<Item = Option<Duration>> {
     RETRY_AFTER.captures_iter(text).map(move |found| {
         let value = str::from_utf8(&found[1]).ok()?.trim();
-        // In a dump of several headers, the rest of the line follows the number.
+        // If several headers are printed on one line, as in `{retry-after: 30, age: 0}`, `value`
+        // includes the later headers. In that case, parse only its first word.
         parse_wait(value, now).or_else(|| parse_wait(value.split([' ', ',', '}']).next()?, now))
     })
 }

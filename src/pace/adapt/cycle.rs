@@ -8,40 +8,45 @@ use std::time::Duration;
 
 use crate::pace::Time;
 
-/// Each refusal in a cycle lengthens the next plateau by this many successes, which keeps
-/// refusals to a small share of all tries.
+/// For each refusal in a cycle, the next cycle stays below the estimated limit for this many more
+/// successful tries. That keeps refusals to a small share of all tries.
 const SUCCESSES_PER_REFUSAL: f64 = 14.0;
-/// Each second of a cycle's idle time lengthens the next plateau by this many seconds, which keeps
-/// pauses to a small share of the run.
+/// For each second spent waiting before the successful probe, the next cycle stays below the
+/// estimated limit for this many more seconds. That keeps pauses to a small share of the run.
 const SECONDS_PER_IDLE_SECOND: f64 = 22.0;
-/// If the estimated limit is uncertain by this fraction, the plateau is halved, so that the
-/// estimate is tested again sooner.
+/// The controller tests an uncertain estimate of the server's limit sooner. At this relative
+/// uncertainty (13%), the rate stays below the estimate for half as long as usual.
 const HALVING_UNCERTAINTY: f64 = 0.13;
-/// The first estimate of the limit is assumed to have miscounted by this many successes.
+/// Sets how far the first estimate of the server's limit is trusted. Its relative uncertainty is
+/// `FIRST_MISCOUNT / accepted tries`, such as 10% after 300 tries.
 const FIRST_MISCOUNT: f64 = 30.0;
-/// Later estimates are assumed to have miscounted by at least this many successes, because two
-/// estimates from few tries may agree by chance.
+/// The relative uncertainty of every estimate after the first is at least `LATER_MISCOUNT /
+/// accepted tries`. The minimum is needed because two estimates from few tries can agree by chance.
 const LATER_MISCOUNT: f64 = 3.0;
 
-/// The share of a cycle's idle time in which the server is assumed to have been exhausted. It is
-/// under half, because an estimate that is too high is corrected sooner than one that is too low.
+/// The server became ready at an unknown moment in the wait before the successful probe. The
+/// estimate assumes that this share of the wait had passed by then. A share under half errs toward
+/// a high rate, which the next refusal soon corrects.
 const EXHAUSTED_SHARE_OF_IDLE: f64 = 0.35;
-/// The most seconds that count as a cycle's idle time. A longer gap implies a server with a long
-/// window, against which too high a rate costs few refusals.
+/// At most this many seconds of the wait before a probe enter the estimate of the server's limit. A
+/// longer wait suggests a limit with a long window, where too high a rate costs few refusals.
 const LONGEST_IDLE: f64 = 5.0;
-/// How far the estimated limit is moved from the measured rate (0) toward the refused rate (1).
-/// A server that allows no burst forfeits whatever the slow start of a cycle left unused, so the
-/// measured rate understates its limit.
+/// Places the estimate of the server's limit between the cycle's average rate (0) and the rate at
+/// which the server refused (1). The average alone is too low for a server that allows no bursts,
+/// because each cycle starts below the limit and that unused capacity is lost.
 const WEIGHT_OF_REFUSED_RATE: f64 = 0.4;
-/// The lowest limit that the first cycle can yield, in tries per second, as it may be very short.
+/// The lowest first estimate of the server's limit, in tries per second. The first refusal may come
+/// after too few tries to measure a rate.
 const FIRST_GUESS: f64 = 2.0;
 
-/// A cycle's measured rate counts as sustained if the server accepted at least this many tries.
+/// A cycle needs this many accepted tries before its rate can count as the server's recent best
+/// rate, [`Estimate::peak`].
 const SUSTAINED_TRIES: u64 = 50;
-/// The first cycle must also last this long for its rate to count as sustained, because the
-/// server may have begun with a large burst saved up.
+/// The first cycle must last this long before its rate can count as the server's recent best rate.
+/// A shorter cycle may show only the burst that the server allows at the start.
 const SUSTAINED_FIRST_CYCLE: Duration = Duration::from_secs(10);
-/// The remembered peak rate decays by a factor of e in this many seconds.
+/// The server's best rate, [`Estimate::peak`], is gradually forgotten: it falls by a factor of e
+/// (to 37%) in this many seconds.
 const PEAK_DECAY_SECONDS: f64 = 60.0;
 
 /// What is known about a server's limit at the end of a cycle.
@@ -51,7 +56,7 @@ pub struct Estimate {
     pub measured: f64,
     /// The best guess at the server's limit. The next cycle starts just under this rate.
     pub limit: f64,
-    /// The number of successes over which the next cycle's rate rises to `limit`.
+    /// The number of successful tries that the next cycle takes to raise its rate to `limit`.
     pub plateau: f64,
     /// The number of accepted tries in all cycles so far.
     total_accepted: f64,
@@ -65,11 +70,12 @@ pub struct Cycle {
     pub start: Time,
     /// The latest start time among the tries that have ended.
     pub latest: Time,
-    /// The total time in which no try started for reasons other than refusals.
+    /// The total time in which leaky started no tries for reasons of its own, such as a lack of
+    /// input. This time is left out when the server's rate is measured.
     pub lulls: Duration,
     pub accepted: u64,
     pub refused: u64,
-    /// Whether a 503 or 529 in this cycle was judged sporadic, and so caused no pause.
+    /// Whether this cycle had a 503 or 529 that the controller took for a random error and ignored.
     pub had_sporadic_error: bool,
 }
 
@@ -78,14 +84,16 @@ impl Cycle {
         Self { start, latest: start, ..Self::default() }
     }
 
-    /// Estimates the limit from this cycle, which was refused at `rate` and ends at `now`.
+    /// Estimates the server's limit from this cycle, which ends at `now`. `rate` is the rate, in
+    /// tries per second, at which the server began to refuse.
     pub fn estimate(&self, previous: Option<Estimate>, rate: f64, now: Time) -> Estimate {
         let busy = self.latest.since(self.start + self.lulls).as_secs_f64() + 1.0 / rate;
         let exhausted = EXHAUSTED_SHARE_OF_IDLE * self.idle_seconds(now);
-        // The extra success is the probe that ended the cycle.
+        // Add 1 for the successful probe that ended the cycle, which `accepted` does not include.
         let measured = ((self.accepted + 1) as f64 / (busy + exhausted)).min(rate);
         let limit = if self.had_sporadic_error {
-            // Tries went on despite errors, so the server had no unused capacity to allow for.
+            // The usual upward correction allows for server capacity that the cycle left unused.
+            // This cycle kept sending while the server returned 503s, so it left none unused.
             measured
         } else {
             let weighted = measured * (rate / measured).min(1.5).powf(WEIGHT_OF_REFUSED_RATE);
@@ -96,7 +104,8 @@ impl Cycle {
         self.estimate_with_limit(measured, limit, previous, now)
     }
 
-    /// Completes an estimate whose `limit` is given, by choosing the length of the next plateau.
+    /// Builds an [`Estimate`] for the given `limit`. The main work is to choose its `plateau`: how
+    /// many successes the next cycle takes to raise its rate to `limit`.
     pub fn estimate_with_limit(
         &self,
         measured: f64,
@@ -112,7 +121,8 @@ impl Cycle {
             (limit / previous.limit).ln().abs().max(LATER_MISCOUNT / total_accepted)
         });
         let confidence = 1.0 / (1.0 + (uncertainty / HALVING_UNCERTAINTY).powi(2));
-        // A limit that has just fallen is likely to recover, and a shorter plateau notices sooner.
+        // If the server's limit has recently fallen, it is likely to rise again. Shorten the time
+        // spent below the estimated limit, so that the controller tries a higher rate sooner.
         let peak = self.peak(measured, previous, now);
         let share_of_peak = limit / peak.max(limit);
         let plateau = (full_plateau * confidence * share_of_peak.powi(2)).max(1.0);
@@ -129,6 +139,8 @@ impl Cycle {
         if is_sustained { remembered.max(measured) } else { remembered }
     }
 
+    /// Returns the seconds from the start of the last try before the successful probe to `now`, up
+    /// to [`LONGEST_IDLE`].
     fn idle_seconds(&self, now: Time) -> f64 {
         now.since(self.latest).as_secs_f64().min(LONGEST_IDLE)
     }

@@ -28,36 +28,41 @@ use self::cycle::{Cycle, Estimate};
 use self::sporadic::ErrorHistory;
 use super::{Rate, Time, Unit};
 
-/// A cycle starts at `limit * (1 - DIP)`.
+/// After a pause, tries resume this fraction below the server's estimated limit.
 const DIP: f64 = 0.04;
-/// After `n >= 1` plateaus' worth of successes, the rate is about `limit * (1 + CLIMB * (n - 1)^3)`.
+/// Sets how fast the rate climbs past the server's estimated limit, to find out if the limit has
+/// risen. If reaching the limit took P successes, then after `n * P` successes the rate is about
+/// `limit * (1 + CLIMB * (n - 1)^3)`.
 const CLIMB: f64 = 0.13;
-/// The rate takes at least `CLIMB_SECONDS + CLIMB_REPLIES * reply time` to grow by a factor of e.
-/// If it grew faster, it would be far over the limit before the first refusal arrived.
+/// These two constants cap the growth of the rate, so that it is not far over the server's limit
+/// when the first refusal arrives. Growing by a factor of e (2.7) takes at least `CLIMB_SECONDS +
+/// CLIMB_REPLIES * reply time` seconds.
 const CLIMB_SECONDS: f64 = 2.0;
 const CLIMB_REPLIES: f64 = 12.0;
 
-/// The gap between a refused try and the first probe, as a multiple of the interval between tries.
+/// The wait from a refused try to the first probe, as a multiple of the interval between tries.
 const FIRST_GAP_INTERVALS: f64 = 2.5;
-/// The shortest gap before a probe in the run's first pause, in seconds. RATE may be far above the
-/// limit at that point, so the interval between tries is no guide.
+/// The shortest wait, in seconds, between the run's first refusal and the first probe. The user's
+/// rate may be far above the server's limit, so a wait based on that rate would be too short.
 const FIRST_PAUSE_GAP_SECONDS: f64 = 0.3;
-/// The gap between probes doubles up to this limit.
+/// The wait between probes doubles each time that a probe is refused, up to this maximum.
 const LONGEST_GAP: Duration = Duration::from_secs(60);
 /// The longest wait that a server can ask for. No real limit needs more, and a mistaken value must
 /// not stop a named bucket for years.
 pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(2 * 86_400);
 
-/// If a try starts more than this long after it was allowed to, input had run out. The excess is
-/// a *lull*, which is left out when the server's rate is measured.
+/// If no try starts for this long although one is allowed to, leaky has probably run out of input.
+/// Any further idle time is left out when the server's rate is measured.
 const LULL_THRESHOLD: Duration = Duration::from_secs(10);
-/// If a try starts late by up to this much, the next try is not delayed in turn.
+/// A try may start this late without delaying the next try. Otherwise the operating system's
+/// wake-up delays would add up and lower the rate.
 const WAKE_UP_DELAY: Duration = Duration::from_micros(200);
 /// The lowest rate that the controller chooses: one try a day.
 const SLOWEST: f64 = 1.0 / 86_400.0;
 /// The highest rate that the controller chooses, which is more tries than any machine can start.
 const FASTEST: f64 = 1e6;
-/// The most successes of other runs that raise the rate in one call, which bounds that call's time.
+/// [`Controller::record_others`] raises the rate in one step for each success of another run. It
+/// takes at most this many steps, so that a call stays fast.
 const MOST_CLIMB_STEPS: u64 = 10_000;
 
 /// How a try ended, as far as the rate is concerned. `retry_after` is the wait that the server asked for.
@@ -76,13 +81,16 @@ pub enum Reply {
     },
 }
 
-/// Spaces the tries that go to one server.
+/// The `--adapt` controller for one server: lowers the rate of tries when the server refuses them,
+/// and raises it again as they succeed.
 ///
-/// The controller works alongside the pacer, which enforces RATE. It delays nothing before the
-/// first refusal or [deferral](Self::defer). Callers identify a try by its start time.
+/// The controller only adds delays to those of the pacer, which enforces the rate that the user
+/// gave. It adds none before the first refusal or call of [`Self::defer`]. Callers identify a try
+/// by its start time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Controller {
-    /// The current rate, in tries per second. Once it climbs past RATE, it delays nothing.
+    /// The controller's rate, in tries per second. It has no effect while it is above the user's
+    /// rate.
     rate: f64,
     /// The earliest start of the next try, according to `rate`, the pause and any Retry-After.
     next: Time,
@@ -91,7 +99,8 @@ pub struct Controller {
     cycle: Cycle,
     pause: Option<Pause>,
     errors: ErrorHistory,
-    /// The time given to the latest call of [`Self::defer`]. It is cleared when a try starts.
+    /// No try may start before this time, because the server's headers report that a limit is used
+    /// up. [`Self::defer`] sets it, and the start of a try clears it.
     deferred_until: Option<Time>,
 }
 
@@ -143,7 +152,8 @@ impl Controller {
         self.deferred_until = Some(until);
     }
 
-    /// Records how the try that was charged at `started` ended. `ceiling` is RATE.
+    /// Records the server's `reply` to the try that began at `started`, and adjusts the rate.
+    /// `ceiling` is the rate that the user gave.
     pub fn record_outcome(&mut self, reply: Reply, started: Time, now: Time, ceiling: Rate) {
         let ceiling = per_second(ceiling);
         match reply {
@@ -160,7 +170,8 @@ impl Controller {
             }
             Reply::Refusal { retry_after } | Reply::Unavailable { retry_after } => {
                 let wait = retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
-                // A try from an earlier cycle started at a rate that has since been cut.
+                // Do not slow down for a try that began before the current cycle. That try ran at
+                // the old rate, which has already been lowered.
                 if started >= self.cycle.start && self.count_refusal(reply, started) {
                     self.back_off(started, now, wait, ceiling);
                 }
@@ -170,15 +181,16 @@ impl Controller {
         self.cycle.latest = self.cycle.latest.max(started);
     }
 
-    /// Records that the server is in use at `now`, by a try that this controller does not space.
+    /// Records that a try which bypasses this controller uses the server at `now`, so that the time
+    /// does not count as idle.
     pub fn note_activity(&mut self, now: Time) {
         let lull = self.end_lull(now);
         self.cycle.lulls += lull;
         self.next = self.next.max(now);
     }
 
-    /// Records that the server has accepted `tries` from other runs that share this run's name.
-    /// They count as successes whose replies each took `reply_time`.
+    /// Records that other runs on the same named bucket have had `tries` tries accepted. Each
+    /// counts as a success that took `reply_time`.
     pub fn record_others(&mut self, tries: u64, reply_time: Duration, now: Time) {
         if self.is_paused() {
             self.cycle.accepted += tries;
@@ -195,10 +207,12 @@ impl Controller {
         self.cycle.accepted += tries - steps;
     }
 
-    /// Starts a new cycle at `rate`, which another run found when its probe succeeded.
+    /// Ends any pause and continues at `rate`, because another run on the same named bucket has had
+    /// a successful probe and chosen that rate.
     pub fn resume_at(&mut self, rate: Rate, now: Time) {
         let rate = per_second(rate);
-        // This run may have missed the whole pause, which had at least one refusal and one gap.
+        // The other run saw the refusals, and this run may have seen none. Assume the smallest
+        // possible pause: one refusal, and the shortest wait before a probe.
         self.cycle.refused = self.cycle.refused.max(1);
         let shortest_gap = interval(rate).mul_f64(FIRST_GAP_INTERVALS);
         self.cycle.latest = self.cycle.latest.min(now - shortest_gap);
@@ -229,8 +243,8 @@ impl Controller {
         self.deferred_until.filter(|&until| until > now)
     }
 
-    /// Returns whether the controller has seen a refusal or a deferral. If not, a new controller
-    /// could take its place.
+    /// Returns whether the controller has learnt anything about the server. If it has not, the
+    /// caller can drop the controller and create a new one later.
     pub fn is_worth_keeping(&self) -> bool {
         self.is_paused()
             || self.estimate.is_some()
@@ -252,8 +266,9 @@ impl Controller {
         self.pause.and_then(|pause| pause.probe).is_some_and(|probe| started >= probe)
     }
 
-    /// Ends any deferral, as a try starts at `now`, and returns the length of the lull before that
-    /// try. A deferred wait counts as a lull in full, so that it does not lower the measured rate.
+    /// Clears `deferred_until` because a try starts at `now`. Returns the idle time before that try
+    /// that must be left out when the server's rate is measured: all of a deferred wait, and
+    /// otherwise the part beyond [`LULL_THRESHOLD`].
     fn end_lull(&mut self, now: Time) -> Duration {
         match self.deferred_until.take() {
             Some(_) => now.since(self.next),
@@ -275,7 +290,9 @@ impl Controller {
         refusals.is_some()
     }
 
-    /// Starts a pause, or doubles its gap. A Retry-After `wait` above zero takes the gap's place.
+    /// Starts a pause, or doubles the wait between probes if the controller is already paused.
+    /// `wait` is the server's Retry-After, or zero. If it is not zero, it decides when the next
+    /// probe starts.
     fn back_off(&mut self, started: Time, now: Time, wait: Duration, ceiling: f64) {
         let gap = match self.pause {
             Some(pause) => pause.gap * 2,
@@ -295,8 +312,9 @@ impl Controller {
     /// Raises the rate by one step along the cubic curve, for a success that took `reply_time`.
     fn climb(&mut self, reply_time: Duration) {
         let Some(Estimate { plateau, .. }) = self.estimate else { return };
-        // The curve is `height * x^3`, where `x` runs from -1 at the start of the cycle to 0 at
-        // the end of the plateau. The step is the curve's slope per success.
+        // The rate follows the curve `limit * (1 + height * x^3)`, which is flat near the server's
+        // estimated limit. `x` is -1 when the cycle starts, and 0 after `plateau` successes, when
+        // the rate reaches the limit. `step` is the curve's relative rise for one success.
         let x = self.cycle.accepted as f64 / plateau - 1.0;
         let height = if x < 0.0 { DIP } else { CLIMB };
         let step = 3.0 * height * x.powi(2) / plateau;
@@ -320,7 +338,8 @@ impl Controller {
     }
 }
 
-/// Returns the message with which the run halts if the server asks for `wait`, and that is too long.
+/// Returns an error message if `wait`, which the server asked for, exceeds [`LONGEST_RETRY_AFTER`].
+/// The run then halts instead of waiting.
 pub fn excessive_wait(wait: Duration) -> Option<String> {
     let days = wait.as_secs() / 86_400;
     (wait > LONGEST_RETRY_AFTER).then(|| {

@@ -47,10 +47,11 @@ pub struct Scenario {
 
 pub struct Server {
     scenario: Scenario,
-    /// The period in which the limit is lowered, and the share of the limit that then remains.
+    /// The time range, in seconds, in which the server lowers its limit, and the factor that it
+    /// applies.
     lowered: (Range<f64>, f64),
-    /// The seconds of the first fixed window that have passed when the run starts. Other clients
-    /// have used that share of the window's requests.
+    /// How many seconds into a fixed window the run starts. The simulation assumes that other
+    /// clients have already used a proportional part of that window's requests.
     phase: f64,
     tokens: f64,
     last_request: f64,

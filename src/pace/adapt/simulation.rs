@@ -23,7 +23,7 @@ enum Step {
     Answered(Reply),
 }
 
-/// Simulates one run of `seconds`, with RATE at `excess` times the server's limit.
+/// Simulates a run that lasts `seconds`. The user's rate is `excess` times the server's limit.
 pub fn run(scenario: Scenario, excess: f64, seconds: f64, seed: u64) -> Score {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut server = Server::new(scenario, seconds, random.fork());
@@ -133,7 +133,8 @@ fn every_run_of_ten_minutes_meets_its_target() {
     println!("|---|---|---|---|---|");
     for (retry_after, suffix) in [(false, ""), (true, ", Retry-After")] {
         for (name, scenario, target) in servers() {
-            // Obeying a Retry-After that comes at random costs a sixth of the time by itself.
+            // Skip this case, which no controller could pass: the waits that the random refusals
+            // ask for take up a sixth of the run.
             if retry_after && matches!(scenario.trouble, Trouble::Flaky(_)) {
                 continue;
             }
@@ -157,7 +158,7 @@ fn every_run_of_ten_minutes_meets_its_target() {
 
 #[test]
 fn random_503s_cost_little_and_a_limit_is_still_found() {
-    // The bucket never runs out, so RATE is the only limit.
+    // This server's token bucket never runs out, so only the user's rate limits the tries.
     let unlimited = Scenario { limiter: Limiter::Bucket(1e6), ..BUCKET };
     let noisy = |random_503s, scenario| Scenario { random_503s, ..scenario };
     let nginx = Scenario { limiter: Limiter::Bucket(0.3), limits_with_503: true, ..BUCKET };

@@ -1,6 +1,6 @@
 //! Tells the 503s and 529s of a rate limit from those that a busy server returns at random.
 //!
-//! Such an *error* counts as a refusal if it is part of a bunch of errors, or if it is the first in
+//! Such an *error* counts as a refusal if it is part of a cluster of errors, or if it is the first in
 //! a long cycle and the rate has passed the limit last found. Any other error is *sporadic* and
 //! leaves the rate alone, except that one counts now and then, to test whether slowing down helps.
 //!
@@ -11,29 +11,34 @@ use std::time::Duration;
 
 use super::cycle::Cycle;
 
-/// The share of tries that may end in a 503 or 529 for any length of time without forming a bunch.
+/// Up to this share of tries can fail with a 503 or 529 and still be treated as random errors. A
+/// higher share suggests a rate limit.
 const TOLERATED_ERRORS_PER_TRY: f64 = 0.15;
-/// The number of errors beyond the tolerated share that make a bunch: four in a row, for example.
-const BUNCH_EXCESS: f64 = 3.5;
-/// The first error of a cycle counts as a refusal only after this many accepted tries.
+/// A cluster of 503s or 529s is treated as a rate limit when [`ErrorHistory::excess`] reaches this
+/// value. Four errors in a row are enough.
+const CLUSTER_THRESHOLD: f64 = 3.5;
+/// A server that accepts this many tries without a 503 or 529 is not failing at random. Its first
+/// such error then counts as a refusal, if the rate is above the estimated limit.
 const LONG_CYCLE_TRIES: u64 = 60;
-/// Once a cycle has this many accepted tries, the next error counts as a test. Otherwise a limit
-/// just under RATE would never be found, as its refusals are too far apart to form a bunch.
+/// After a cycle has this many accepted tries, an isolated 503 or 529 can count as a refusal, to
+/// test whether slowing down helps. Without that test, a limit just below the user's rate would
+/// never be found, because its errors are rare enough to look random.
 const TRIES_BETWEEN_TESTS: u64 = 300;
-/// A cycle must also last this long before a test, so that a fast run recovers from the last test.
+/// The minimum time between two slowdowns that only test whether isolated 503s come from a rate
+/// limit. At high rates, [`TRIES_BETWEEN_TESTS`] alone would leave too little time to regain speed.
 const TIME_BETWEEN_TESTS: Duration = Duration::from_secs(15);
-/// After this many [futile slowdowns](ErrorHistory::futile_slowdowns), an error with a Retry-After
-/// is judged like any other error.
+/// A 503 or 529 with a Retry-After normally lowers the rate. After this many such slowdowns have
+/// not helped, the header no longer counts as evidence of a rate limit.
 const MOST_FUTILE_SLOWDOWNS: u8 = 3;
 
 /// The recent history of a server's 503s and 529s.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ErrorHistory {
-    /// The number of recent errors beyond the tolerated share. Each error adds 1, each accepted
-    /// try subtracts [`TOLERATED_ERRORS_PER_TRY`], and the sum never falls below zero.
+    /// A score that rises when 503s and 529s come close together. Each error adds 1, each accepted
+    /// try subtracts [`TOLERATED_ERRORS_PER_TRY`], and the score never falls below zero.
     excess: f64,
-    /// The number of errors below the limit that counted as refusals only for their Retry-After,
-    /// since the last error that showed a real limit.
+    /// How often a 503 or 529 with a Retry-After has caused a slowdown although the rate was
+    /// already below the estimated limit. Evidence of a real rate limit resets the count.
     futile_slowdowns: u8,
 }
 
@@ -42,8 +47,8 @@ impl ErrorHistory {
         self.excess = (self.excess - TOLERATED_ERRORS_PER_TRY).max(0.0);
     }
 
-    /// Records an error in `cycle`. Returns `None` if the error is sporadic, and otherwise the
-    /// number of recent errors, including this one, that now count as refusals.
+    /// Records a 503 or 529 in `cycle`. Returns `None` if the error looks random. If it looks like
+    /// a rate limit, returns how many recent errors, including this one, count as refusals.
     pub fn record_error(
         &mut self,
         cycle: &Cycle,
@@ -51,12 +56,12 @@ impl ErrorHistory {
         has_retry_after: bool,
     ) -> Option<u64> {
         self.excess += 1.0;
-        let is_bunch = self.excess >= BUNCH_EXCESS;
+        let is_cluster = self.excess >= CLUSTER_THRESHOLD;
         let is_first_in_long_cycle =
             !cycle.had_sporadic_error && cycle.accepted >= LONG_CYCLE_TRIES;
         let is_test_due = cycle.accepted >= TRIES_BETWEEN_TESTS
             && cycle.latest.since(cycle.start) >= TIME_BETWEEN_TESTS;
-        let shows_limit = is_bunch || (is_above_limit && is_first_in_long_cycle);
+        let shows_limit = is_cluster || (is_above_limit && is_first_in_long_cycle);
         let trusts_retry_after = has_retry_after && self.futile_slowdowns < MOST_FUTILE_SLOWDOWNS;
         if shows_limit {
             self.futile_slowdowns = 0;
