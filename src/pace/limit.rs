@@ -97,8 +97,8 @@ pub trait Limit: Send {
     /// that record's cost for each quota.
     fn obstacle(&self, costs: &Costs, now: Time) -> Option<Obstacle>;
 
-    /// Returns how much may be written in a turn at `now`. `waiting_since` is when the bucket last
-    /// went from having no waiting record to having one.
+    /// Returns how much may be written in a turn at `now`. `waiting_since` is when records became
+    /// ready to leave; earlier time was idle, and is not caught up on.
     fn grant(&self, waiting_since: Time, now: Time) -> Grant;
 
     /// Returns an estimate of how much could leave immediately. Arriving records up to this amount
@@ -108,8 +108,8 @@ pub trait Limit: Send {
     }
 
     /// Counts a turn at `now` against the limit: `units` against the rate, and `costs` against the
-    /// quotas. `waiting_since` is when the bucket last went from having no waiting record to having
-    /// one.
+    /// quotas. `waiting_since` is when records became ready to leave; earlier time was idle, and is
+    /// not caught up on.
     fn charge(&mut self, units: u64, costs: &Costs, waiting_since: Time, now: Time);
 
     /// Reports that the latest turn's write happened `delay` later than the time that was passed to

@@ -74,7 +74,8 @@ pub struct Demand {
     pub first: u64,
     /// The total size of the waiting records, in the rate's unit.
     pub total: u64,
-    /// When the current backlog began. At least one record has been waiting ever since.
+    /// The time from which records have been ready to leave without a break. Earlier time was idle,
+    /// and the pacer does not catch up on idle time.
     pub since: Time,
 }
 
@@ -148,8 +149,8 @@ impl Pacer {
         Self::new(rate, self.burst)
     }
 
-    /// Returns how many units may leave at `now`. `waiting_since` is when the current backlog of
-    /// records began.
+    /// Returns how many units may leave at `now`. `waiting_since` is when records became ready to
+    /// leave; earlier time was idle, and is not caught up on.
     pub fn allowance(&self, schedule: Schedule, waiting_since: Time, now: Time) -> u64 {
         let (schedule, now) = (self.current(schedule, waiting_since, now), self.ticks(now));
         if schedule.next() > now {

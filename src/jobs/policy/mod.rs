@@ -256,7 +256,7 @@ impl Policy {
             Cause::Unavailable => Reply::Unavailable { retry_after },
             // The headers say when the server's limit resets, and the key will wait until then, so
             // the rate need not fall. But if this job was already refused with no success since,
-            // the headers cannot be trusted, and the next arm lowers the rate.
+            // the headers cannot be trusted, and the rate is lowered.
             Cause::ReportedLimit if is_strike => Reply::Failure,
             Cause::ReportedLimit | Cause::RateLimit => Reply::Refusal { retry_after },
         };

@@ -59,7 +59,8 @@ impl RecentRefusals {
 
     /// Returns whether the server has refused every try for so long that the run should halt.
     pub fn is_hopeless(&self, now: Time) -> bool {
-        self.outage.is_some_and(|it| now >= it.first_refusal + it.longest_retry_after + LONGEST_OUTAGE)
+        self.outage
+            .is_some_and(|it| now >= it.first_refusal + it.longest_retry_after + LONGEST_OUTAGE)
     }
 }
 
