@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::bucket::{Bucket, CONSUMER_GRACE, Contents, Next, Portion, Turn};
+use crate::bucket::{Bucket, CONSUMER_GRACE, Contents, NextTurn, Portion, Turn};
 use crate::exit::Exit;
 use crate::input::{Segment, Size};
 use crate::pace::{Lateness, MaxWait, Obstacle, Time, excessive_wait};
@@ -189,12 +189,12 @@ impl Writer {
         };
         self.end_hold();
         match self.bucket.take(portion, &|record| outlet.accepts(record))? {
-            Next::Send(turn) => {
+            NextTurn::Send(turn) => {
                 self.end_wait();
                 self.turn_stats = TurnStats::of(&turn);
                 Ok(Task::Send(turn))
             }
-            Next::Wait { until, obstacle } => {
+            NextTurn::Wait { until, obstacle } => {
                 self.tally.update(|counts| counts.obstacle = obstacle);
                 self.plan_wait(outlet, until, obstacle, now)
             }

@@ -1,14 +1,16 @@
 //! Eviction under `drop-oldest`: drops the oldest waiting records until the rest fit.
 //!
-//! Every arriving record has been admitted by the time eviction starts. If a key is then over its
+//! The arriving records have been admitted by the time eviction starts. If a key is then over its
 //! capacity, eviction walks the key's queue from the oldest record on. It *spares* records that are
 //! exempt or already due, since those do not count against the capacity, and drops the others until
-//! the key fits. The newest record always stays. For `seq 9` at `1/s -c 2`:
+//! the key fits or only its newest record is left. For `seq 9` at `1/s -c 2`:
 //!
 //! ```text
 //! 1          2 3 4 5 6 7    8 9
 //! spared     dropped        wait for their turns
 //! ```
+//!
+//! If the bucket is still over its memory limit after that, a key can lose even its newest record.
 //!
 //! The reader evicts, because the writer may be blocked in a write for any length of time.
 
@@ -149,6 +151,8 @@ impl State {
 /// Returns how much to evict from `level` so that the rest fits in `capacity`, while leaving at
 /// least `keep` records. Records are evicted whole, so an excess in bytes is rounded up.
 fn excess(level: Size, capacity: Size, keep: u64) -> Allowance {
+    // The subtraction saturates at zero. If `bytes` is 0, the bytes therefore fit, and only the
+    // number of records can be too high.
     let mut excess = match level - capacity {
         Size { records, bytes: 0 } => Allowance::records(records),
         Size { bytes, .. } => Allowance::allowing_overrun(Size::at_most(bytes, Unit::Bytes)),

@@ -1,4 +1,4 @@
-//! Counts gaps, for `--mark` and for a job's environment.
+//! Counts gaps, so that the outlet can report where records were dropped.
 //!
 //! A *gap* is a run of consecutive records of one key that were dropped. A gap is *open* until the
 //! next record of that key is admitted. It is then *closed*: attached to that record, which carries

@@ -24,9 +24,10 @@ pub struct Lanes {
     /// The lanes that have parked records, ordered by the time at which each may next send. A lane
     /// is left out while the outlet declines its first record.
     by_deadline: BTreeMap<Position, LaneId>,
-    /// Counts the insertions into `by_deadline`. Lanes with equal deadlines are served in the order
-    /// of this count.
-    pub sequence: u64,
+    /// The number of insertions into `by_deadline` so far. Each entry stores this count to break
+    /// ties. The reader also compares the count before and after admitting records, to learn
+    /// whether a deadline was added.
+    pub insertions: u64,
     /// The sum of the levels of all lanes.
     pub level: Size,
     /// For each quota that sums a field, the total cost of the paced records in the bucket.
@@ -41,7 +42,7 @@ impl Lanes {
         Self {
             table,
             by_deadline: BTreeMap::new(),
-            sequence: 0,
+            insertions: 0,
             level: Size::ZERO,
             field_costs: Costs::default(),
             record_memory: 0,
@@ -180,8 +181,8 @@ impl Lanes {
         if queue.position.is_some_and(|position| position.due <= due) {
             return;
         }
-        self.sequence += 1;
-        let position = Position { due, sequence: self.sequence };
+        self.insertions += 1;
+        let position = Position { due, sequence: self.insertions };
         if let Some(previous) = self.queue(id).position.replace(position) {
             self.by_deadline.remove(&previous);
         }

@@ -13,10 +13,12 @@
 //! - A *lane* holds everything that is known about one key. A run without keys has one lane.
 //! - A *paced* record is an ordinary one, which needs a turn and may be dropped. An *exempt* record
 //!   (a `--pass` match or a CSV header) needs no turn and is never dropped.
+//! - A *retry* is a record that the outlet has put back for another try. It needs a turn, but is
+//!   never dropped, and does not count in the level.
 //! - A record waits in the channel until it leaves, or until it is *parked*: moved to the queue of
 //!   its lane, so that other keys can pass it or so that it can be evicted.
 //! - A key's *level* is the total size of its paced records, in the channel and in its queue.
-//! - A *turn* is one write, or the start of one job.
+//! - A *turn* is the records that the outlet is given at one time.
 //!
 //! The lock is never held across I/O, and nothing in this module sleeps. The reader and the writer
 //! are told when to call again, and are woken if they should call sooner.
@@ -53,7 +55,7 @@ pub use self::local_limit::LocalLimit;
 pub use self::room::Room;
 pub use self::settings::{BucketSettings, Capacity, Overflow};
 use self::state::{Message, State};
-pub use self::turns::{CONSUMER_GRACE, Next, Portion, Turn};
+pub use self::turns::{CONSUMER_GRACE, NextTurn, Portion, Turn};
 use crate::exit::Exit;
 use crate::input::{Gap, Key, Role, Segment};
 use crate::pace::{Limit, Rate, Reply, Time};
@@ -156,13 +158,13 @@ impl Inlet {
             state.unsent.unadmitted.extend(read);
             return Ok(Rejected::default());
         }
-        let (now, sequence_before) = (self.now(), state.lanes.sequence);
+        let (now, insertions_before) = (self.now(), state.lanes.insertions);
         let admission = state.admit(read, now);
         // The writer may be asleep until a time that is now too late. That is possible if the
         // priority queue of lanes has changed, or if an eviction has left a cheaper record first in
         // line.
-        let mut writer_needs_wakeup =
-            state.lanes.sequence != sequence_before || state.settings.eviction_changes_deadline();
+        let mut writer_needs_wakeup = state.lanes.insertions != insertions_before
+            || state.settings.eviction_changes_deadline();
         if !admission.admitted.is_empty() {
             if !self.blocks_when_full && self.sender.is_full() {
                 state.park_message(now);
@@ -179,8 +181,8 @@ impl Inlet {
         if wakes_writer {
             self.bucket.wakers.writer.wake_by_ref();
         }
-        if !admission.refused.is_empty() {
-            self.keep_unsent(admission.refused);
+        if !admission.overflowed.is_empty() {
+            self.keep_unsent(admission.overflowed);
             return Err(Exit::OverLimit
                 .because("the bucket overflowed, so no more is read (--overflow fail)"));
         }
@@ -256,14 +258,14 @@ impl Bucket {
     /// If the outlet takes one record per turn, the callback `accepts` can decline a record. That
     /// record's key is then skipped until [`Self::reconsider`] is called, and the other keys go
     /// ahead.
-    pub fn take(&self, portion: Portion, accepts: &dyn Fn(&Segment) -> bool) -> Result<Next> {
+    pub fn take(&self, portion: Portion, accepts: &dyn Fn(&Segment) -> bool) -> Result<NextTurn> {
         let mut state = self.lock();
         let now = self.clock.now();
         if state.threads.is_stopped {
-            return Ok(Next::Wait { until: Some(now), obstacle: None });
+            return Ok(NextTurn::Wait { until: Some(now), obstacle: None });
         }
         let next = state.take(portion, accepts, now)?;
-        state.threads.writer_is_asleep = matches!(next, Next::Wait { .. });
+        state.threads.writer_is_asleep = matches!(next, NextTurn::Wait { .. });
         if state.threads.reader_is_asleep && state.has_drained() {
             state.threads.reader_is_asleep = false;
             drop(state);
@@ -308,8 +310,8 @@ impl Bucket {
         }
     }
 
-    /// Queues a job's record for another try, ahead of the waiting records of its key. This does
-    /// not wake the writer, so only the writer's thread may call it.
+    /// Queues a record for another try, ahead of the waiting records of its key. This does not wake
+    /// the writer, so only the writer's thread may call it.
     pub fn put_back(&self, mut record: Segment) {
         let mut state = self.lock();
         record.role = Role::Retry;

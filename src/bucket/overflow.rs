@@ -28,7 +28,7 @@ pub struct Admission {
     /// yet.
     pub deferred: Vec<Segment>,
     /// Under `--overflow fail`, the first record that did not fit and all the records after it.
-    pub refused: Vec<Segment>,
+    pub overflowed: Vec<Segment>,
 }
 
 /// Whether a segment enters the bucket whole, or only as far as its records fit.
@@ -84,7 +84,7 @@ impl State {
             // writer still sends the records that entered.
             Overflow::Fail => {
                 self.admit_each(read, &mut intake, Admit::WhatFits);
-                intake.result.refused = mem::take(&mut intake.result.dropped);
+                intake.result.overflowed = mem::take(&mut intake.result.dropped);
             }
         }
         let mut admission = intake.result;
@@ -99,7 +99,7 @@ impl State {
         self.peaks.was_full |= self.backpressure.needs_memory
             || !self.backpressure.overfull.is_empty()
             || !admission.dropped.is_empty()
-            || !admission.refused.is_empty();
+            || !admission.overflowed.is_empty();
         admission
     }
 

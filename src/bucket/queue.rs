@@ -5,7 +5,7 @@ use std::collections::LinkedList;
 use crate::input::{Role, Segment, Size};
 use crate::pace::Time;
 
-/// The index in `Queue::lists` of the records whose jobs are waiting for another try.
+/// The index in `Queue::lists` of the records that the outlet has put back for another try.
 const RETRIES: usize = 0;
 /// The index in `Queue::lists` of the records that eviction has skipped, because they are exempt or
 /// the rate already lets them leave.

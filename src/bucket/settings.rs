@@ -89,8 +89,8 @@ impl BucketSettings {
         self.overflow == Overflow::Block && self.capacity.is_none() && !self.is_replay
     }
 
-    /// Returns whether an arriving record is always admitted, at the expense of older records. That
-    /// is so under `drop-oldest`, unless the user gave a capacity of zero.
+    /// Returns whether a key that is over its capacity keeps its newest record, at the expense of
+    /// older records. That is so under `drop-oldest`, unless the user gave a capacity of zero.
     pub(super) fn keeps_newest(&self) -> bool {
         let is_zero =
             matches!(self.capacity, Some(Capacity::Amount(0, _) | Capacity::Time(Duration::ZERO)));

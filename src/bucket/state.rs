@@ -28,8 +28,8 @@ pub struct State {
     pub channel: Receiver<Message>,
     /// The levels and queues. A key's parked records are always older than its records in `channel`.
     pub lanes: Lanes,
-    /// Counts each key's consecutive dropped records. `None` unless `--mark` or a job's environment
-    /// reports those counts.
+    /// Counts each key's consecutive dropped records. `None` unless the outlet reports those
+    /// counts, as it does under `--mark`.
     pub gaps: Option<Gaps>,
     pub overall: OverallLimit,
     pub outlet: OutletState,

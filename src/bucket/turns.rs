@@ -35,7 +35,7 @@ pub enum Portion {
 }
 
 /// What the writer does next.
-pub enum Next {
+pub enum NextTurn {
     /// Give the turn to the outlet, and then pass it to `Bucket::finish`.
     Send(Turn),
     /// Sleep until the time `until`, or until the bucket wakes the writer. `obstacle` is the reason
@@ -43,7 +43,7 @@ pub enum Next {
     Wait { until: Option<Time>, obstacle: Option<Obstacle> },
 }
 
-/// The records of one write, or of one job.
+/// The records that the outlet is given at one time, such as those of one write.
 #[must_use = "a turn has to be finished, or its records are lost"]
 pub struct Turn {
     /// The time at which the limits were charged for these records.
@@ -138,7 +138,7 @@ impl State {
         portion: Portion,
         accepts: &dyn Fn(&Segment) -> bool,
         now: Time,
-    ) -> Result<Next> {
+    ) -> Result<NextTurn> {
         self.outlet.ready_since.get_or_insert(now);
         let has_backlog = self.channel.len() > BACKLOG_READS;
         let mut turn = TurnBuilder {
@@ -167,7 +167,7 @@ impl State {
 
     /// Charges the records of `turn` to the overall limit, and returns them for sending. If `turn`
     /// has no records, returns how long the writer must wait.
-    fn complete(&mut self, turn: TurnBuilder) -> Result<Next> {
+    fn complete(&mut self, turn: TurnBuilder) -> Result<NextTurn> {
         let TurnBuilder { segments, overall, now, .. } = turn;
         let has_new_records = self.channel_may_go_first() && !self.channel.is_empty();
         let next_lane = self.lanes.by_deadline().next();
@@ -199,10 +199,10 @@ impl State {
         };
         if segments.is_empty() {
             let until = if has_new_records { Some(now) } else { until };
-            return Ok(Next::Wait { until, obstacle });
+            return Ok(NextTurn::Wait { until, obstacle });
         }
         self.threads.writer_has_records = true;
-        Ok(Next::Send(Turn { at: now, level: self.lanes.level.records, segments }))
+        Ok(NextTurn::Send(Turn { at: now, level: self.lanes.level.records, segments }))
     }
 
     /// Finishes a turn. `late` is how long after `turn.at` the write completed. Any records that

@@ -7,8 +7,8 @@ use crate::pace::Time;
 
 const SHORTEST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
-/// The delay between notices is reset to `SHORTEST_DELAY` once nothing has been dropped for this
-/// long, or for the current delay if that is longer.
+/// The delay between notices starts again at `SHORTEST_DELAY` if a notice is followed by no drops
+/// for `max(QUIET_SPELL, delay)`.
 const QUIET_SPELL: Duration = Duration::from_secs(60);
 
 /// Decides when to print notices about drops. The delay between notices doubles while drops go on:
