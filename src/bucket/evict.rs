@@ -16,6 +16,7 @@
 
 use std::cmp::Reverse;
 
+use super::queue::Queue;
 use super::state::{Message, State};
 use crate::input::{Allowance, LaneId, Role, Segment, Size};
 use crate::pace::{Time, Unit};
@@ -23,6 +24,11 @@ use crate::pace::{Time, Unit};
 /// When the bucket is over its memory limit, eviction searches at most this many lanes for a record
 /// to drop, which bounds the time spent under the lock.
 const MAX_LANES_SEARCHED: usize = 64;
+
+/// Tells `evict_oldest` to leave a lane's newest record in place.
+const KEEP_NEWEST: u64 = 1;
+/// Tells `evict_oldest` that it may evict even a lane's newest record.
+const KEEP_NONE: u64 = 0;
 
 impl State {
     /// Drops the oldest records until each lane in `overfull` is within its capacity and the bucket
@@ -50,7 +56,7 @@ impl State {
         let default_capacity = self.default_capacity();
         for id in overfull {
             let capacity = self.capacity(id, default_capacity).limit;
-            while self.evict_oldest(id, capacity, 1, dropped, now) {}
+            while self.evict_oldest(id, capacity, KEEP_NEWEST, dropped, now) {}
         }
         if self.is_over_memory() {
             self.evict_for_memory(lanes_of_read, dropped, now);
@@ -68,7 +74,9 @@ impl State {
         // holds the most bytes. Each of these keys keeps its newest record.
         lanes_of_read.sort_by_key(|&id| Reverse(self.level(id).bytes));
         for id in lanes_of_read {
-            while self.is_over_memory() && self.evict_oldest(id, Size::ZERO, 1, dropped, now) {}
+            while self.is_over_memory()
+                && self.evict_oldest(id, Size::ZERO, KEEP_NEWEST, dropped, now)
+            {}
         }
         // If memory is still over the limit, evict all records of the keys that are next in line to
         // send. This evicts even records that their key's rate allows and only `--total` delays.
@@ -78,7 +86,7 @@ impl State {
                 break;
             };
             drop(candidates);
-            let has_evicted = self.evict_oldest(id, Size::ZERO, 0, dropped, now)
+            let has_evicted = self.evict_oldest(id, Size::ZERO, KEEP_NONE, dropped, now)
                 || self.evict_front(id, dropped, now);
             if !has_evicted {
                 break;
@@ -116,15 +124,7 @@ impl State {
             }
             let size = oldest.allowed(excess(evictable, capacity, keep));
             let evicted = self.lanes.pop_evictable(id, size);
-            self.drop_segment(evicted, dropped);
-            if let (Some(gaps), Some(next)) =
-                (&mut self.gaps, self.lanes.queue(id).oldest_evictable())
-            {
-                gaps.close(next);
-            }
-            // Under a byte rate, the lane's new first record may be shorter and so may leave
-            // sooner.
-            self.lanes.reschedule(id, now);
+            self.drop_evicted(evicted, Queue::oldest_evictable, dropped, now);
             return true;
         }
     }
@@ -135,12 +135,26 @@ impl State {
         let first = self.lanes.queue(id).front().filter(|first| first.role == Role::Paced);
         let Some(size) = first.map(Segment::size) else { return false };
         let evicted = self.lanes.pop_front(id, size);
+        self.drop_evicted(evicted, Queue::front_mut, dropped, now);
+        true
+    }
+
+    /// Drops a segment that has been taken out of its lane's queue. `successor` finds the segment
+    /// that followed it in the queue, which carries the count of drops to the output.
+    fn drop_evicted(
+        &mut self,
+        evicted: Segment,
+        successor: impl FnOnce(&mut Queue) -> Option<&mut Segment>,
+        dropped: &mut Vec<Segment>,
+        now: Time,
+    ) {
+        let id = evicted.lane;
         self.drop_segment(evicted, dropped);
-        if let (Some(gaps), Some(next)) = (&mut self.gaps, self.lanes.queue(id).front_mut()) {
+        if let (Some(gaps), Some(next)) = (&mut self.gaps, successor(self.lanes.queue(id))) {
             gaps.close(next);
         }
+        // Under a byte rate, the lane's new first record may be shorter and so may leave sooner.
         self.lanes.reschedule(id, now);
-        true
     }
 
     fn is_over_memory(&self) -> bool {

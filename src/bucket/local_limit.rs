@@ -12,8 +12,7 @@ use crate::pace::{
 
 pub struct LocalLimit {
     pacer: Pacer,
-    /// Whether `--adapt` adjusts this overall rate. It does not if the run has keys, because it
-    /// then adjusts each key's own rate.
+    /// Whether `--adapt` adjusts this limit's rate.
     adapts: bool,
     account: Account,
     quotas: Vec<(Quota, Usage)>,
@@ -25,7 +24,7 @@ impl LocalLimit {
     pub fn new(settings: &BucketSettings) -> Self {
         Self {
             pacer: settings.overall,
-            adapts: settings.adapts && !settings.has_keys(),
+            adapts: settings.adapts_overall_rate(),
             account: Account::UNUSED,
             quotas: settings.quotas.iter().map(|rule| (rule.quota, Usage::default())).collect(),
             charged_at: Time::LONG_AGO,

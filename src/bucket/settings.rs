@@ -70,6 +70,12 @@ impl BucketSettings {
         self.per_key.is_some()
     }
 
+    /// Returns whether `--adapt` adjusts the overall rate. If the run has keys, `--adapt` adjusts
+    /// each key's own rate instead.
+    pub fn adapts_overall_rate(&self) -> bool {
+        self.adapts && !self.has_keys()
+    }
+
     /// Returns RATE as it was given on the command line.
     pub fn rate(&self) -> Rate {
         self.per_key.unwrap_or(self.overall).rate()

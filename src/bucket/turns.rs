@@ -285,13 +285,15 @@ impl State {
                     .then(|| self.approve_and_charge(first, max_records, waiting, turn))
             });
             self.lanes.table[id].queue = Some(queue);
-            match approved? {
-                Ok(size) => {
+            match approved {
+                Some(Ok(size)) => {
                     taken += size.records;
                     turn.size += size;
                     turn.segments.push(self.lanes.pop_front(id, size));
                 }
-                Err(denial) => return Some(denial),
+                Some(Err(denial)) => return Some(denial),
+                // The lane has no records left, or has had its share of the turn.
+                None => break,
             }
         }
         None

@@ -117,7 +117,7 @@ fn overall_limit(
     let Some(name) = name else { return Ok(Box::new(LocalLimit::new(settings))) };
     let client = LeaseClient::new(ClientSettings {
         quotas: settings.quotas.iter().map(|rule| rule.quota).collect(),
-        adapts: settings.adapts && !settings.has_keys(),
+        adapts: settings.adapts_overall_rate(),
         drops_records: settings.overflow != Overflow::Block,
         ..ClientSettings::new(settings.overall)
     });
