@@ -9,30 +9,32 @@
 use std::time::Duration;
 
 use super::clock::StoreClock;
-use super::request::{Adapted, Refusal, RunId};
+use super::request::{AdaptPause, Adapted, RunId};
 use crate::pace::{Controller, LONGEST_RETRY_AFTER, Rate, Reply, Time, Unit};
 
-/// An announced pause lasts this long beyond the run's next probe. That gives the run time to start
-/// the probe and extend the pause before any other run resumes.
+/// A refused run tells the other runs to pause until this long after its next probe is due. The
+/// refused run then has time to start the probe and extend the pause before any other run resumes.
 const TIME_TO_PROBE: Duration = Duration::from_secs(1);
 
-pub struct Adapter {
+/// One run's `--adapt` controller, together with the state that keeps it in step with the
+/// controllers of the other runs.
+pub struct SharedController {
     run: RunId,
     /// The run's rate controller, or `None` until some run of the bucket has made a try.
     controller: Option<Controller>,
-    /// The number of pauses that have ended, as far as this run knows.
+    /// The number of `--adapt` pauses that have ended, as far as this run knows.
     cycle: u64,
     /// Whether this run is responsible for probing in the current pause, because its own try was
     /// refused or it has already sent a probe.
     is_probing: bool,
-    /// The local time at which the longest Retry-After that this run has received ends.
+    /// The local time before which the server's Retry-After headers forbid this run to try again.
     retry_at: Time,
     /// The number of this run's accepted tries that have been reported to the store.
     reported: u64,
     /// The number of this run's accepted tries that have not been reported to the store yet.
     unreported: u64,
-    /// The number of other runs' accepted tries, as of the latest round trip. `None` before the
-    /// first round trip, so that tries from before this run started are ignored.
+    /// The number of tries by other runs that the server has accepted, as of the latest round trip.
+    /// `None` before the first round trip, so that tries from before this run started are ignored.
     accepted_by_others: Option<u64>,
     /// How long this run's latest accepted try took. Other runs' tries are assumed to take as long.
     reply_time: Duration,
@@ -40,7 +42,7 @@ pub struct Adapter {
     pub has_urgent_report: bool,
 }
 
-impl Adapter {
+impl SharedController {
     pub fn new(run: RunId) -> Self {
         Self {
             run,
@@ -85,9 +87,9 @@ impl Adapter {
 
     /// Records that a try starts at `now`.
     ///
-    /// Normally the leases space the tries at the adapted rate. If `max_rate` counts bytes, the
-    /// leases cannot do that, so each run's controller spaces its own tries, and the shared rate is
-    /// a rate per run.
+    /// Normally the ledger's leases enforce the adapted rate, which counts tries. Leases under a
+    /// byte rate cannot count tries. So if `max_rate` counts bytes, each run's controller enforces
+    /// the adapted rate for that run alone.
     pub fn charge(&mut self, max_rate: Rate, now: Time) {
         let controller = self.controller.get_or_insert(Controller::new(now));
         if controller.is_paused() {
@@ -150,7 +152,7 @@ impl Adapter {
         Adapted {
             cycle: self.cycle,
             rate: self.rate(),
-            refusal: (until > clock.to_store_time(now)).then_some(Refusal {
+            pause: (until > clock.to_store_time(now)).then_some(AdaptPause {
                 run: self.run,
                 until,
                 has_probe,
@@ -158,8 +160,8 @@ impl Adapter {
         }
     }
 
-    /// Updates the controller from the ledger, which has the `shared` state and the number of tries
-    /// that the server has `accepted` from all runs together.
+    /// Updates this run's controller from the ledger. `shared` is the ledger's `--adapt` state, and
+    /// `accepted` is the number of tries that the server has accepted from all runs together.
     pub fn follow(&mut self, shared: Adapted, accepted: u64, max_rate: Rate, now: Time) {
         let others = accepted.saturating_sub(self.reported);
         let known = self.accepted_by_others.unwrap_or(others);
@@ -180,7 +182,7 @@ impl Adapter {
         }
         // When another run announces a pause, pause this run's controller too. If the other run is
         // killed, this run then takes over the probing.
-        let is_refused = shared.refusal.is_some_and(|refusal| refusal.run != self.run);
+        let is_refused = shared.pause.is_some_and(|pause| pause.run != self.run);
         if is_refused && shared.cycle == self.cycle && !self.is_paused() {
             let controller = self.controller.get_or_insert(Controller::new(now));
             controller.record_outcome(Reply::Refusal { retry_after: None }, now, now, max_rate);

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::adapt::Adapter;
+use super::adapt::SharedController;
 use super::clock::{StoreClock, StoreTime};
 use super::error::StoreError;
 use super::leases::{HeldLease, Leases};
@@ -33,8 +33,9 @@ use crate::pace::{
     Time,
 };
 
-/// A run with several records waiting asks for this much time beyond those records. Under a rate
-/// far above the input's, the run would otherwise stall for a round trip after every few reads.
+/// A run that has several records waiting expects more to arrive, and asks for a lease that is
+/// longer by this much. If the rate is far above the speed of the input, the run would otherwise
+/// have to stop and ask for a new lease after every few reads.
 const EXTRA_LEASE_TIME: Duration = Duration::from_micros(100);
 
 /// The options of one run that affect how it uses a named bucket.
@@ -44,8 +45,9 @@ pub struct ClientSettings {
     pub quotas: Vec<Quota>,
     /// Whether the run shares an `--adapt` rate and its pauses with the other runs.
     pub adapts: bool,
-    /// Whether the run drops records or fails on overflow. Those decisions depend on the run's copy
-    /// of the ledger, so the run keeps that copy fresh even when it has nothing to send.
+    /// Whether `--overflow` drops records or fails, instead of blocking the producer. The run then
+    /// needs a fresh copy of the ledger to decide whether an arriving record fits, so it polls the
+    /// store even when it has nothing to send.
     pub drops_records: bool,
     /// The end of the `--timeout` of `leaky wait`. The run accepts no turn after this time.
     pub gives_up_at: Option<Time>,
@@ -66,8 +68,9 @@ pub struct LeaseClient {
     leases: Leases,
     history: RecordHistory,
     /// The run's `--adapt` state, or `None` if the run does not share an adapted rate.
-    adapter: Option<Adapter>,
+    controller: Option<SharedController>,
     /// The run sends no record and asks for no lease before this time, even if it holds a lease.
+    /// `skip_interval` and a failed round trip set this time.
     idle_until: Time,
 }
 
@@ -76,7 +79,7 @@ impl LeaseClient {
         let run = RandomState::new().hash_one(()) as RunId;
         Self {
             run,
-            adapter: settings.adapts.then(|| Adapter::new(run)),
+            controller: settings.adapts.then(|| SharedController::new(run)),
             settings,
             state: ClientState::Idle,
             view: LedgerView::new(),
@@ -105,8 +108,9 @@ impl LeaseClient {
         self.state.want().is_some() || self.settings.drops_records
     }
 
-    /// Returns whether the writer must call `deadline` again after a poll, because the client no
-    /// longer knows the writer's next record or a lease has been cancelled.
+    /// Returns whether to wake the writer after a poll of the store. The writer must call
+    /// `deadline` again if a lease has been cancelled, or if the client needs a new description of
+    /// the waiting records.
     pub(super) fn writer_needs_wakeup(&self) -> bool {
         self.state.want().is_none() || self.leases.held.iter().any(|held| held.is_cancelled)
     }
@@ -139,8 +143,9 @@ impl LeaseClient {
         let ready_since = self.state.want().map_or(Time::NEVER, |want| want.since);
         self.leases.release_expired(clock.to_store_time(ready_since), clock.to_store_time(now));
         if self.leases.held.len() < held_before {
-            // The writer may be stuck in a write, and would waste a new lease too. If the writer is
-            // not stuck, it is woken after this round trip and asks again.
+            // A lease went unused, perhaps because the writer is blocked in a write. Ask for no new
+            // lease until the writer calls `deadline` again. A writer that is not blocked does so
+            // at once, because it is woken after this round trip.
             self.state.forget_want();
         }
         let asks = self.next_ask().is_some_and(|ask_at| ask_at <= now);
@@ -154,19 +159,21 @@ impl LeaseClient {
         self.build_request(false, now)
     }
 
-    /// Returns a request that carries the pending report and, if `asks` is set, asks for a lease.
+    /// Returns a request that carries the run's pending refunds and counts. If `asks` is set, the
+    /// request also asks for a lease.
     fn build_request(&mut self, asks: bool, now: Time) -> Request {
         if self.view.must_restore {
             return Request::Restore(Box::new(self.ledger().clone()));
         }
         let (mut report, mut adapted) = (mem::take(&mut self.leases.report), None);
         if !report.refunds.is_empty() {
-            // The refunds may free the very time or quota that the run was told to wait for.
+            // Pending refunds cancel a wait that the ledger has imposed; see `queued_until`. The
+            // refunds are now leaving `self.leases`, so record the cancellation in the state.
             self.state.ask_again_now();
         }
-        if let Some(adapter) = &mut self.adapter {
-            adapted = Some(adapter.report(self.view.clock, now));
-            report.accepted = adapter.take_accepted();
+        if let Some(controller) = &mut self.controller {
+            adapted = Some(controller.report(self.view.clock, now));
+            report.accepted = controller.take_accepted();
         }
         Request::Run(Box::new(RunRequest {
             run: self.run,
@@ -190,22 +197,24 @@ impl LeaseClient {
         let Some(changes) = self.view.update(trip.ledger, trip.clock, was_restored) else {
             // The store has lost state, and may have no record of this run's leases. Refunding
             // those leases could then give back time or quota that other runs have used.
-            self.cancel_leases(store_time);
+            self.cancel_leases();
             self.leases.report.refunds.clear();
             return Ok(());
         };
         self.ledger().check_unit(self.settings.pacer.rate())?;
         if changes.schedule_restarted {
-            self.cancel_leases(store_time);
-            // A new rate may have another unit than the one in which the writer measured its
-            // records, so the writer must describe them again.
+            self.cancel_leases();
+            // An order may switch the rate between counting records and counting bytes. The sizes
+            // of the waiting records would then be wrong, so forget them until the writer's next
+            // `deadline` call.
             if !is_first_view {
                 self.state.forget_want();
             }
         }
         let quota_changed = changes.quotas && !self.settings.quotas.is_empty();
-        if was_restored || changes.schedule_restarted || changes.refusal || quota_changed {
-            // Any of these changes may make a lease available sooner than the run was told.
+        if was_restored || changes.schedule_restarted || changes.pause || quota_changed {
+            // The ledger may have told the run to wait. After a restore, an order, or a change to
+            // an `--adapt` pause or a quota, a lease may be available sooner.
             self.state.ask_again_now();
         }
         if let (Some(Request::Run(request)), Some(answer)) = (request, trip.answer)
@@ -214,9 +223,9 @@ impl LeaseClient {
             self.receive_answer(ask, answer, store_time);
         }
         let max_rate = self.max_rate();
-        if let Some(adapter) = &mut self.adapter {
+        if let Some(controller) = &mut self.controller {
             let Ledger { adapted, accepted, .. } = self.view.ledger;
-            adapter.follow(adapted, accepted, max_rate, answered_at);
+            controller.follow(adapted, accepted, max_rate, answered_at);
         }
         if self.refused_until() > answered_at {
             self.leases.cancel_all();
@@ -237,16 +246,18 @@ impl LeaseClient {
                 self.leases.add(lease);
                 self.state.leave_queue();
             }
-            // The run asks again early if necessary, so that it keeps its place in the run list.
+            // The ledger forgets a waiting run that is silent for `LISTED_FOR`. So during a long
+            // wait, the run repeats its request early to keep its place in the queue.
             Answer::Later(ask_at) => self.state.queue(now, ask_at.min(now + LISTED_FOR / 2)),
             Answer::TooLate => self.state = ClientState::GivenUp,
         }
     }
 
-    /// Handles a round trip that failed, and so may or may not have applied its request.
+    /// Handles a failed round trip to the store. The store may or may not have applied the request.
     ///
-    /// The refunds in that request are not sent again. A lost refund only costs some waiting, but a
-    /// refund that is applied twice would let the runs exceed their limit.
+    /// A failed request's refunds are deliberately lost: `build_request` has removed them, and this
+    /// method does not put them back. A lost refund only costs some waiting, but a refund that is
+    /// applied twice would let the runs exceed their limit.
     pub(super) fn record_failure(&mut self, now: Time) {
         // The store may come back without the quota usage of other runs. Give those runs time to
         // restore their usage before asking for more.
@@ -259,7 +270,7 @@ impl LeaseClient {
     /// removes the run from the ledger's list, or `None` if there is nothing to tell the store.
     pub(super) fn leave(&mut self, now: Time) -> Option<Request> {
         self.state.forget_want();
-        self.leases.is_in_turn = false;
+        self.leases.end_turn();
         self.leases.cancel_all();
         let is_listed = self.ledger().runs.contains(self.run);
         self.request(now).or_else(|| is_listed.then(|| self.request_without_lease(now)))
@@ -274,26 +285,28 @@ impl LeaseClient {
         })
     }
 
-    fn cancel_leases(&mut self, now: StoreTime) {
+    fn cancel_leases(&mut self) {
         self.leases.cancel_all();
-        self.leases.release_expired(StoreTime::NEVER, now);
+        self.leases.release_cancelled();
     }
 
     /// Returns whether the store must hear from the run at once: to restore lost state, or to tell
     /// other runs about a change under `--adapt`.
     fn has_urgent_request(&self) -> bool {
-        self.view.must_restore || self.adapter.as_ref().is_some_and(|it| it.has_urgent_report)
+        self.view.must_restore || self.controller.as_ref().is_some_and(|it| it.has_urgent_report)
     }
 
-    /// Returns whether the pending report is worth a request of its own. A refund always is. Counts
-    /// are not while the run holds a lease, because they can travel with the run's next request.
+    /// Returns whether the pending refunds and counts justify a request even if no lease is wanted.
+    /// Refunds always do, because other runs can use the refunded time. Counts alone wait for the
+    /// next request, unless the run holds no lease and may never send one.
     fn has_report(&self) -> bool {
         let Leases { held, report, .. } = &self.leases;
         !report.refunds.is_empty() || (held.is_empty() && *report != LeaseReport::default())
     }
 
-    /// Returns the time until which the ledger has told the run to wait, or `LONG_AGO`. A pending
-    /// refund ends the wait, because the ledger did not know of that refund when it answered.
+    /// Returns the time until which the ledger has told the run to wait, or `LONG_AGO` if there is
+    /// no such wait. A pending refund cancels the wait, because the refund may free the time or
+    /// quota that the run is waiting for.
     fn queued_until(&self) -> Time {
         match self.state {
             ClientState::Queued { ask_at, .. } if self.leases.report.refunds.is_empty() => {
@@ -313,9 +326,10 @@ impl LeaseClient {
         let mut arrival = self.held_back_until().max(self.queued_until());
         if let Some(HeldLease { lease, granted_units, .. }) = self.leases.held.back() {
             let has_enough = self.leases.held.len() > 1 || want.waiting <= lease.units;
-            // After a lease for a single record, it is better to ask once that record has left: the
-            // run then knows the next record's costs, and can still refund a turn that it misses.
-            // Only a run that is far from the store and has uniform costs asks earlier.
+            // If the held lease is for a single record, prefer to ask for the next lease after that
+            // record has left. The run then knows the next record's costs, and no later lease of
+            // its own prevents a refund. A run asks earlier only if its costs never vary and a
+            // round trip takes longer than the lease.
             let is_single = *granted_units == want.first;
             let can_ask_later =
                 self.history.costs_vary || round_trip < lease.end.since(lease.start);
@@ -332,18 +346,18 @@ impl LeaseClient {
         let mut grace = self.leases.grace();
         let (first, max_units) = match want.next_lease {
             LeaseSize::WholeRecords { min_units, max_units, before_last } => {
-                // The ledger treats `min_units` as one record that leaves when the lease starts. If
-                // it is really a group of records, the lease must stay valid until the last of them
-                // is due.
+                // The ledger treats `min_units` as one record that leaves when the lease starts,
+                // and sets the lease's expiry accordingly. If `min_units` is really a group of
+                // records, extend the expiry until the last record is due.
                 grace += self.pacer().rate().time_for(before_last);
                 (min_units, max_units)
             }
-            LeaseSize::Any | LeaseSize::Unknown => (want.first, self.uncovered_units(want)),
+            LeaseSize::Any | LeaseSize::Unknown => (want.first, self.unleased_units(want)),
         };
         Ask {
             first,
             // During an `--adapt` pause, the run needs a lease for just one probe.
-            max_units: if self.is_paused_by_refusal() { 0 } else { max_units },
+            max_units: if self.is_paused_by_refusal() { first } else { max_units },
             needs: self.history.needs(&self.settings.quotas, &want.costs),
             waiting_since: self.state.waiting_since(),
             round_trip: self.clock().round_trip(),
@@ -352,8 +366,9 @@ impl LeaseClient {
         }
     }
 
-    /// Returns how many more units the run could use than its current leases cover.
-    fn uncovered_units(&self, want: &Want) -> u64 {
+    /// Returns the size to request for the next lease: the waiting units that do not fit in the
+    /// leases already held, up to `max_lease_units`.
+    fn unleased_units(&self, want: &Want) -> u64 {
         let held: u64 = self.leases.units_left().sum();
         let expects_more = want.waiting > want.first;
         let extra = if expects_more { self.pacer().rate().amount_in(EXTRA_LEASE_TIME) } else { 0 };
@@ -380,8 +395,9 @@ impl LeaseClient {
             may_group_records: self.settings.quotas.is_empty() && pacer.burst() == 1,
         };
         match self.history.next_lease_size(backlog, self.leases.units_left(), limits) {
-            // The request would carry the quota costs of the record that is first in line now.
-            // Those might not pay for a longer record, so wait until that record is first in line.
+            // A request states the quota costs of the record that is now first in the bucket. The
+            // new lease is for a longer record, which may cost more. So delay the request until
+            // that longer record is first.
             LeaseSize::WholeRecords { min_units, .. }
                 if min_units > self.history.last_size() && !self.settings.quotas.is_empty() =>
             {
@@ -391,32 +407,37 @@ impl LeaseClient {
         }
     }
 
-    /// Returns the run's rate before `--adapt` lowers it: its own, or the one set with `ctl rate`.
+    /// Returns the rate that applies unless `--adapt` lowers it: the rate set with `ctl rate`, or
+    /// else the rate on the command line.
     fn max_rate(&self) -> Rate {
         self.ledger().rate_for(self.settings.pacer.rate())
     }
 
     fn is_paused_by_refusal(&self) -> bool {
-        self.adapter.as_ref().is_some_and(Adapter::is_paused)
+        self.controller.as_ref().is_some_and(SharedController::is_paused)
     }
 
-    /// Returns the time before which the run must not send, whatever leases it holds.
+    /// Returns the time before which the run must not send even if it holds a lease, for example
+    /// because of a Retry-After header.
     fn held_back_until(&self) -> Time {
-        self.adapter.as_ref().map_or(Time::LONG_AGO, Adapter::deadline).max(self.idle_until)
+        self.controller
+            .as_ref()
+            .map_or(Time::LONG_AGO, SharedController::deadline)
+            .max(self.idle_until)
     }
 
     /// Returns the end of the `--adapt` pause that another run has announced, or `LONG_AGO`.
     fn refused_until(&self) -> Time {
-        match self.ledger().adapted.refusal {
-            Some(refusal) if self.adapter.is_some() && refusal.run != self.run => {
-                self.clock().to_local_time(refusal.until)
+        match self.ledger().adapted.pause {
+            Some(pause) if self.controller.is_some() && pause.run != self.run => {
+                self.clock().to_local_time(pause.until)
             }
             _ => Time::LONG_AGO,
         }
     }
 
-    /// Returns the quota that keeps a record with these `costs` waiting longest after `now`, if
-    /// any.
+    /// Finds the quota for which a record with these `costs` must wait longest. Returns `None` if
+    /// every quota has room at `now`.
     fn blocking_quota(&self, costs: &Costs, now: Time) -> Option<Obstacle> {
         let room_at = |(&quota, cost): (&Quota, Cost)| self.ledger().quota_deadline(quota, cost);
         let (until, index) =
@@ -429,7 +450,7 @@ impl LeaseClient {
 impl Limit for LeaseClient {
     fn pacer(&self) -> Pacer {
         let (own, max_rate) = (&self.settings.pacer, self.max_rate());
-        match self.adapter.as_ref().and(self.ledger().adapted_below(max_rate)) {
+        match self.controller.as_ref().and(self.ledger().adapted_below(max_rate)) {
             Some(found) => Pacer::new(found, 1),
             None if max_rate == own.rate() => *own,
             None => own.at(max_rate),
@@ -445,24 +466,26 @@ impl Limit for LeaseClient {
     ) -> Result<Time> {
         let (first, since, clock) = (demand.first.max(1), demand.since, self.clock());
         self.history.note(first, costs);
-        // The quota in a killed run's leases is never refunded, so a run with a quota starts with a
-        // lease for a single turn.
+        // Quota is charged when a lease is granted, and a run that is killed never refunds it. To
+        // limit that loss, a run with a quota starts with a lease for one turn, and asks for larger
+        // leases only after using up smaller ones.
         let initial_units = if self.settings.quotas.is_empty() { MAX_AMOUNT } else { demand.total };
         self.leases.max_lease_units.get_or_insert(initial_units);
 
         let (store_since, store_now) = (clock.to_store_time(since), clock.to_store_time(now));
-        let due = self.leases.deadline((first, demand.total), costs, store_since, store_now);
-        let due = clock.to_local_time(due).max(self.held_back_until());
-        self.leases.is_in_turn = due <= now;
+        let (units, not_before) =
+            ((first, demand.total), clock.to_store_time(self.held_back_until()));
+        let due = self.leases.deadline(units, costs, store_since, not_before, store_now);
         let (waiting, next_lease) = (backlog.units.max(first), self.next_lease_size(backlog, now));
         self.state.set_want(Want { first, costs: *costs, waiting, since, next_lease });
-        Ok(due)
+        Ok(clock.to_local_time(due))
     }
 
     fn idle(&mut self) -> Result<()> {
-        self.leases.is_in_turn = false;
-        // A run that holds a lease may be idle only until its next job slot is free, so the run
-        // keeps its place in the queue for the following lease.
+        self.leases.end_turn();
+        // The writer also calls `idle` while all job slots are busy, although records are waiting.
+        // A run that still holds a lease is probably in that situation, so it keeps its place in
+        // the queue for the next lease.
         if self.leases.held.is_empty() {
             self.state = ClientState::Idle;
         }
@@ -473,21 +496,25 @@ impl Limit for LeaseClient {
         if let Some(until) = self.ledger().orders.pause {
             return Some(Obstacle::Paused { until: self.clock().to_local_time(until) });
         }
-        // The run's own leases can make a quota or the schedule look full. So neither counts as an
-        // obstacle until the run holds no lease and the ledger has denied it one.
+        // A quota or the shared rate may look exhausted only because of this run's own leases. So
+        // report them as obstacles only if the run holds no lease and the ledger has denied its
+        // request.
         let was_denied =
             (self.has_given_up() || self.queued_until() > now) && self.leases.held.is_empty();
         if was_denied && let Some(quota) = self.blocking_quota(costs, now) {
             return Some(quota);
         }
-        if let Some(until) = self.adapter.as_ref().and_then(|adapter| adapter.deferred_until(now)) {
+        if let Some(until) =
+            self.controller.as_ref().and_then(|controller| controller.deferred_until(now))
+        {
             return Some(Obstacle::Reported { until });
         }
-        let Some(mut until) = self.adapter.as_ref().and_then(Adapter::next_probe) else {
+        let Some(mut until) = self.controller.as_ref().and_then(SharedController::next_probe)
+        else {
             let until = self.free_at().max(self.refused_until());
             return was_denied.then_some(Obstacle::Booked { until });
         };
-        if self.ledger().adapted.refusal.is_some_and(|refusal| !refusal.has_probe) {
+        if self.ledger().adapted.pause.is_some_and(|pause| !pause.has_probe) {
             until = until.max(self.refused_until());
         }
         Some(Obstacle::Refused { until })
@@ -517,14 +544,15 @@ impl Limit for LeaseClient {
         self.leases.charge(units, costs, clock.to_store_time(since), clock.to_store_time(now));
         if let Some(want) = self.state.want_mut() {
             want.waiting = want.waiting.saturating_sub(units);
-            // With no lease left, the next request must fit the next record, which the client
-            // learns only when the writer calls `deadline` again.
+            // A request for a lease states the size of the next record, which is unknown until the
+            // writer calls `deadline` again. So if no lease or no record is left, ask for nothing
+            // until then.
             if want.waiting == 0 || self.leases.held.is_empty() {
                 self.state.forget_want();
             }
         }
-        if let Some(adapter) = &mut self.adapter {
-            adapter.charge(max_rate, now);
+        if let Some(controller) = &mut self.controller {
+            controller.charge(max_rate, now);
         }
     }
 
@@ -538,26 +566,26 @@ impl Limit for LeaseClient {
 
     fn record_outcome(&mut self, reply: Reply, started: Time, now: Time) -> bool {
         let max_rate = self.max_rate();
-        let Some(adapter) = &mut self.adapter else { return false };
-        let has_resumed = adapter.record_outcome(reply, started, max_rate, now);
+        let Some(controller) = &mut self.controller else { return false };
+        let has_resumed = controller.record_outcome(reply, started, max_rate, now);
         if matches!(reply, Reply::Refusal { .. } | Reply::Unavailable { .. })
-            && adapter.deadline() > now
+            && controller.deadline() > now
         {
             self.leases.cancel_all();
         }
         if has_resumed {
             // `pacer` must return the new rate at once, but the store learns the rate only in the
             // next round trip. So update the local copy of the ledger now.
-            self.view.ledger.adapted.rate = adapter.rate();
+            self.view.ledger.adapted.rate = controller.rate();
         }
         has_resumed
     }
 
     fn defer(&mut self, until: Time, now: Time) {
-        let Some(adapter) = &mut self.adapter else { return };
-        adapter.defer(until, now);
+        let Some(controller) = &mut self.controller else { return };
+        controller.defer(until, now);
         if until > now {
-            // Other runs can use the turns that this run will now miss.
+            // This run cannot use its leases before `until`, so refund them for other runs to use.
             self.leases.cancel_all();
         }
     }

@@ -69,20 +69,22 @@ pub struct StoreClock {
 }
 
 impl StoreClock {
-    /// Updates the offset and the usual round trip from a new `reading`.
+    /// Uses a new `reading` to update the estimates of the offset between the two clocks and of the
+    /// usual round trip.
     pub fn adjust(&mut self, reading: ClockReading) {
         let ClockReading { store_time, asked_at, answered_at } = reading;
         let measured = answered_at.since(asked_at);
-        let longest_usual = self.round_trip.map_or(measured, |usual| usual * 9 / 8);
-        if measured <= longest_usual {
+        let longest_normal = self.round_trip.map_or(measured, |usual| usual * 9 / 8);
+        if measured <= longest_normal {
             // In a normal round trip, the store reads its clock about halfway through.
             self.local_time = asked_at + measured / 2;
             self.round_trip = Some(measured);
         } else {
-            // A slow round trip may have been delayed in either direction, so its midpoint means
-            // little. Keep the old offset, unless that puts the reading outside the round trip.
+            // A slow round trip may have been delayed on the way out or on the way back, so the
+            // store may not have read its clock halfway through. Keep the old offset between the
+            // clocks, and correct it only enough to place the reading within this round trip.
             self.local_time = self.to_local_time(store_time).clamp(asked_at, answered_at);
-            self.round_trip = Some(longest_usual + Duration::from_micros(1));
+            self.round_trip = Some(longest_normal + Duration::from_micros(1));
         }
         self.store_time = store_time;
     }

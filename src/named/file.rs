@@ -81,8 +81,8 @@ impl FileStore {
         request: Option<&Request>,
     ) -> Result<RoundTrip, StoreError> {
         let result = self.serve_locked(&file, request);
-        // Another process may have timed out on our lock and replaced the file with a copy. That
-        // copy may have been made either before or after this update.
+        // If this process was suspended while it held the lock, another process may have replaced
+        // the file with a copy. It is then unknown whether the copy includes this request.
         if !self.is_current(&file) {
             return Err(StoreError::Unconfirmed);
         }
@@ -125,8 +125,9 @@ impl FileStore {
 
     /// Creates the bucket's file. Returns `None` if another process has just created the file.
     ///
-    /// The file is never created through a symbolic link. Anyone who can write to the directory
-    /// could otherwise make leaky create a group-writable file in a place of their choice.
+    /// A bucket's file is never created through a symbolic link. Otherwise anyone who can write to
+    /// the directory could plant a link, and make leaky create a group-writable file wherever the
+    /// link points.
     fn create(&self) -> io::Result<Option<File>> {
         let path = Path::new(".").join(&self.path);
         let directory = path.parent().unwrap_or(&path);
@@ -167,8 +168,9 @@ impl FileStore {
         let path = fs::canonicalize(&self.path)?;
         let replacement_path = path.with_added_extension("takeover");
         let replacement = sys::create_without_following(&replacement_path)?;
-        // Several runs may attempt the takeover at once. The first to lock the replacement goes
-        // ahead, and the others then find that `stuck` has already been replaced.
+        // Several runs may try to replace the locked file at once. The first run to lock the
+        // replacement goes ahead, and the others then find that `stuck` is no longer the bucket's
+        // file.
         if !lock_with_timeout(&replacement)? || !self.is_current(stuck) {
             let _ = fs::remove_file(&replacement_path);
             return Ok(());
@@ -206,8 +208,9 @@ fn lock_with_timeout(file: &File) -> io::Result<bool> {
     }
 }
 
-/// Applies `request` to `ledger` at the current time. The reported round trip covers only the
-/// reading of the clock, so that waiting for the lock does not distort the clock offset.
+/// Applies `request` to `ledger` at the current time. The wall clock and the local clock are read
+/// together here, after the file has been locked, so that a wait for the lock does not distort the
+/// offset between the clocks.
 fn serve(mut ledger: Ledger, request: Option<&Request>) -> RoundTrip {
     let (asked_at, now, answered_at) = (sys::now(), wall_time(SystemTime::now()), sys::now());
     let answer = request.and_then(|request| ledger.apply(request, now));
@@ -218,12 +221,13 @@ fn wall_time(time: SystemTime) -> StoreTime {
     StoreTime::UNIX_EPOCH + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
-/// The bytes of a bucket's file. Updates are written so that a process that is killed at any moment
-/// leaves either the old or the new ledger.
+/// The bytes of a bucket's file. If a process is killed at any moment during an update, the file
+/// still holds either the old or the new ledger.
 ///
-/// A kill never interrupts a write within one page, and most ledgers fit in a page. A longer ledger
-/// is written in three steps: append it as a last line, write it at the start, and truncate the
-/// file. In a file that is longer than a page, the last complete line is therefore the valid one.
+/// A kill never interrupts a write within one memory page, and most ledgers fit in a page. A longer
+/// ledger is written in three steps: append it as a last line, write it at the start, and truncate
+/// the file. In a file that is longer than a page, the last complete line is therefore the valid
+/// ledger.
 struct FileContent(Vec<u8>);
 
 impl FileContent {
@@ -249,7 +253,7 @@ impl FileContent {
     /// Returns the bytes of the valid ledger: the whole content if it fits in a page, and otherwise
     /// the last complete line that is not blank.
     fn current(&self) -> &[u8] {
-        let lines = self.0[..self.whole_lines()].split_inclusive(|&byte| byte == b'\n');
+        let lines = self.0[..self.complete_length()].split_inclusive(|&byte| byte == b'\n');
         let mut lines = lines.filter(|line| self.0.len() > PAGE && !line.trim_ascii().is_empty());
         lines.next_back().unwrap_or(&self.0)
     }
@@ -272,15 +276,17 @@ impl FileContent {
             // second system call, and the process could be killed between the two.
             return vec![(0, [line, &blanks(self.0.len().saturating_sub(line.len()))].concat())];
         }
-        // The appended copy must start after the first page, so that `current` looks for the last
-        // line. It must also start after `line.len()`, so that the second write does not damage it.
-        let end = self.whole_lines();
+        // The new ledger is written twice: appended first, and then at offset 0. The appended copy
+        // must start after the first page, because `current` looks for a last line only in a longer
+        // file. It must also start after `line.len()`, so that the write at offset 0 does not
+        // damage it.
+        let end = self.complete_length();
         let gap = blanks(line.len().max(PAGE).saturating_sub(end));
         vec![(end, [&gap, &b"\n"[..], line].concat()), (0, line.to_vec())]
     }
 
     /// Returns the length of the content up to and including its last newline.
-    fn whole_lines(&self) -> usize {
+    fn complete_length(&self) -> usize {
         memchr::memrchr(b'\n', &self.0).map_or(0, |ending| ending + 1)
     }
 }
@@ -305,7 +311,8 @@ mod tests {
         states
     }
 
-    /// If the process was suspended just after its write, the copy already contains the update.
+    /// Another process has replaced the locked file with a copy, which may already include the
+    /// request. Applying the request to the copy could therefore apply it twice.
     #[test]
     fn a_request_is_not_repeated_on_a_file_that_was_taken_over() {
         let directory = tempfile::tempdir().unwrap();

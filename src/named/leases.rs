@@ -1,10 +1,11 @@
 //! The leases that a run holds: pacing records within them, and refunding what is not used.
 //!
 //! Two rules keep the combined output of all runs even. A record may leave only if the lease has
-//! room for the whole record. And a run that is late may use the schedule only up to a small
-//! *tolerance* past the end of its lease, because that time belongs to the next run.
+//! room for the whole record. And a run that wakes up late may overrun the end of its lease only by
+//! a small *tolerance*, because the time after a lease belongs to another run.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::clock::StoreTime;
@@ -12,32 +13,39 @@ use super::request::{Lease, LeaseReport, Refund};
 use super::run_list::SHORTEST_LEASE;
 use crate::pace::{Cost, Costs, Demand, Grant, Pacer, Schedule};
 
-/// The bounds on the tolerance for lateness, which is normally half the time of one record.
+/// A run that wakes up late may overrun the end of its lease by half the time that one record takes
+/// at the rate. These constants are the lower and upper bounds on that tolerance.
 const MIN_TOLERANCE: Duration = Duration::from_millis(1);
 const MAX_TOLERANCE: Duration = Duration::from_millis(20);
-/// The limit to which the tolerance grows for a run that keeps missing its leases.
+/// On an overloaded machine, a run may wake up too late for every lease. Such a run may overrun its
+/// leases by more and more, up to this limit, so that it still gets turns.
 const MAX_OVERLOAD_TOLERANCE: Duration = Duration::from_secs(2);
-/// A lease that takes no longer than this at its rate is too small to crowd another run, and may be
-/// used until it expires. Such leases are typical when the rate is far above the input's.
+/// A lease that lasts this long or less may be used at any time until it expires, however late the
+/// run is. So few records cannot cause a noticeable burst. Leases are this short when the rate is
+/// far above the speed of the input.
 const NEGLIGIBLE_LEASE: Duration = Duration::from_micros(250);
 
 pub struct Leases {
     /// The current lease, followed by the next lease if that has already been granted.
     pub held: VecDeque<HeldLease>,
-    /// Whether the writer has been told that a turn is due, and has not charged for the turn yet.
-    /// Meanwhile, the session's thread must not release the current lease.
-    pub is_in_turn: bool,
-    /// The pacer's peak schedule, which stops a late run from catching up in a burst. Unlike the
-    /// sustained schedule, it is private to the run and carries over from one lease to the next.
+    /// Whether the writer is between a `deadline` call that allowed a turn and the `charge` call
+    /// for that turn. The writer needs the current lease during that time, so the lease is not
+    /// released.
+    turn_is_due: bool,
+    /// The earliest time at which the pacer's peak rate, 5% above the rate, allows the next unit.
+    /// This time is kept from one lease to the next, so that a late run cannot catch up in a burst
+    /// when a new lease starts.
     pub peak: StoreTime,
-    /// The largest lease to ask for, in the rate's unit. The limit shrinks when a lease goes mostly
-    /// unused, as with slow jobs, and grows when one is used up. `None` before the first record.
+    /// The largest lease to ask for, in records or bytes, or `None` before the first record. The
+    /// limit is halved when a lease expires mostly unused, as with slow jobs, and doubled when a
+    /// lease proves too small.
     pub max_lease_units: Option<u64>,
-    /// The lease that was most recently used up. If another record is ready before that lease would
-    /// have expired, the lease was too small.
-    used_up: Option<HeldLease>,
-    /// The number of leases that the run has missed by waking up late, since its last punctual
-    /// turn.
+    /// The most recent lease that ran out of units, or had too few left for the next record. If
+    /// another record is ready before that lease's expiry, a larger lease would have been useful,
+    /// so `max_lease_units` grows.
+    last_exhausted: Option<HeldLease>,
+    /// The number of leases that went unused because the run woke up too late. The count returns to
+    /// zero when the run takes a turn on time.
     missed_leases: u32,
     /// The refunds and counts that will be sent to the store with the next request.
     pub report: LeaseReport,
@@ -53,13 +61,14 @@ pub struct HeldLease {
 }
 
 impl HeldLease {
-    /// Returns the pacer's state for the unused part of the lease, given the run's `peak` schedule.
+    /// Returns the pacer state with which to time the next record. The record is due when the
+    /// lease's first unused unit is, but not before `peak`, the value of [`Leases::peak`].
     fn schedule(&self, peak: StoreTime) -> Schedule {
         self.pacer.import(self.lease.unused_from().0, peak.0)
     }
 
-    /// Returns whether enough of each quota remains in the lease for a record with these `costs`.
-    fn pays_for(&self, costs: &Costs) -> bool {
+    /// Returns whether the lease still holds enough of every quota for a record with these `costs`.
+    fn has_quota_for(&self, costs: &Costs) -> bool {
         self.lease.costs.iter().zip(costs.0).all(|(&(_, left), cost)| cost <= left)
     }
 }
@@ -68,10 +77,10 @@ impl Leases {
     pub fn new() -> Self {
         Self {
             held: VecDeque::new(),
-            is_in_turn: false,
+            turn_is_due: false,
             peak: StoreTime::LONG_AGO,
             max_lease_units: None,
-            used_up: None,
+            last_exhausted: None,
             missed_leases: 0,
             report: LeaseReport::default(),
         }
@@ -86,48 +95,68 @@ impl Leases {
         });
     }
 
-    /// Releases the leases that the next record cannot use, and returns when the record may leave,
-    /// or `NEVER` if no lease remains. The record has `first` units and these `costs`, one turn
-    /// could carry `total` units, and records have been ready to leave from the time `since`.
+    /// Returns when the next record may leave, which is never earlier than `not_before`. Leases
+    /// that cannot carry the record are released first, and the result is `NEVER` if no lease
+    /// remains.
+    ///
+    /// The next record has `first` units and uses `costs` of the quotas. One turn could carry
+    /// `total` units. Records have been waiting without a break from the time `since`.
     pub fn deadline(
         &mut self,
         (first, total): (u64, u64),
         costs: &Costs,
         since: StoreTime,
+        not_before: StoreTime,
         now: StoreTime,
     ) -> StoreTime {
-        self.is_in_turn = false;
+        self.end_turn();
         self.release_expired(since, now);
-        while let Some(held) = self.held.front() {
-            if !held.pays_for(costs) {
-                self.release(0);
-            } else if first > self.unbroken_stretch().0 {
-                // The record is too long. If two leases adjoin, the later one is refunded first, so
-                // that the ledger can take back both.
-                self.used_up = self.release(usize::from(self.next_lease_adjoins()));
-            } else if first > self.units_in_time(self.tolerance(first), now) {
-                self.release_missed(0, since);
-            } else {
-                break;
-            }
-        }
-        if let Some(held) = self.used_up.take_if(|held| now <= held.lease.expires_at) {
+        self.release_unusable(first, costs, since, now);
+        if let Some(held) = self.last_exhausted.take_if(|held| now <= held.lease.expires_at) {
             let doubled = held.granted_units.saturating_mul(2);
             self.max_lease_units = self.max_lease_units.max(Some(doubled));
         }
         let Some(held) = self.held.front() else { return StoreTime::NEVER };
         let demand = Demand { first, total: total.min(held.lease.units), since: since.0 };
         let due = held.pacer.deadline(held.schedule(self.peak), demand, now.0);
-        StoreTime(due).max(held.lease.start)
+        let due = StoreTime(due).max(held.lease.start).max(not_before);
+        self.turn_is_due = due <= now;
+        due
     }
 
-    /// Returns how much may leave in the turn that is due, whose first record has `first` units.
+    /// Notes that the writer has taken or abandoned the turn that `deadline` said was due. The
+    /// current lease can then be released again.
+    pub fn end_turn(&mut self) {
+        self.turn_is_due = false;
+    }
+
+    /// Releases leases from the front until the current lease can carry the next record, which has
+    /// `first` units and these `costs`, and has been ready to leave from the time `since`.
+    fn release_unusable(&mut self, first: u64, costs: &Costs, since: StoreTime, now: StoreTime) {
+        while let Some(held) = self.held.front() {
+            if !held.has_quota_for(costs) {
+                self.release(0);
+            } else if first > self.adjoining_leases().0 {
+                // The record has more units than the leases have left. If two leases adjoin, the
+                // later one is refunded first, so that the ledger can take back both.
+                self.last_exhausted = self.release(usize::from(self.next_lease_adjoins()));
+            } else if first > self.units_allowed_at(self.tolerance(first), now) {
+                // The run is so late that sending the record now would crowd the next run's turn.
+                self.release_missed(0, since);
+            } else {
+                break;
+            }
+        }
+    }
+
+    /// Returns how much the writer may send in the turn that `deadline` has just allowed, or an
+    /// empty grant if no turn is due. The turn's first record has `first` units.
     pub fn grant(&self, first: u64, since: StoreTime, now: StoreTime) -> Grant {
         let mut grant = Grant { units: 0, max_units: 0, quotas: Costs::default() };
-        if let Some(held) = self.held.front().filter(|_| self.is_in_turn) {
+        if let Some(held) = self.held.front().filter(|_| self.turn_is_due) {
             let allowed = held.pacer.allowance(held.schedule(self.peak), since.0, now.0);
             grant.units = allowed.min(held.lease.units.max(first));
-            grant.max_units = self.units_in_time(self.tolerance(first), now);
+            grant.max_units = self.units_allowed_at(self.tolerance(first), now);
             for (room, &(_, left)) in grant.quotas.0.iter_mut().zip(&held.lease.costs) {
                 *room = left;
             }
@@ -138,8 +167,10 @@ impl Leases {
     /// Deducts a turn of `units` and `costs` from the current lease. A lease that has no units left
     /// is released.
     pub fn charge(&mut self, mut units: u64, costs: &Costs, since: StoreTime, now: StoreTime) {
-        self.is_in_turn = false;
-        if self.missed_leases > 0 && units <= self.units_in_time(self.usual_tolerance(units), now) {
+        self.end_turn();
+        if self.missed_leases > 0
+            && units <= self.units_allowed_at(self.usual_tolerance(units), now)
+        {
             self.missed_leases = 0;
         }
         let Some(held) = self.held.front_mut() else { return };
@@ -149,15 +180,17 @@ impl Leases {
         for ((_, left), cost) in held.lease.costs.iter_mut().zip(costs.0) {
             *left = *left - cost;
         }
-        // The ledger has already counted the first turn of each lease.
+        // The ledger counts each lease as one turn for `ctl status`, so only a lease's second and
+        // later turns are reported.
         self.report.extra_turns += i64::from(held.lease.units < held.granted_units);
-        // If the next lease adjoins the current one, the last record may take units from both.
+        // A record may need more units than the current lease has left. The rest is then taken from
+        // the next lease, which starts where the current lease ends.
         while let Some(held) = self.held.front_mut().filter(|_| units > 0) {
-            let paid = units.min(held.lease.units);
-            held.lease.units -= paid;
-            units -= paid;
+            let taken = units.min(held.lease.units);
+            held.lease.units -= taken;
+            units -= taken;
             if held.lease.units == 0 {
-                self.used_up = self.release(0);
+                self.last_exhausted = self.release(0);
             }
         }
     }
@@ -167,26 +200,29 @@ impl Leases {
         self.held.iter().map(|held| held.lease.units)
     }
 
-    /// Returns how long a new lease should stay valid after its last record is due. That period has
-    /// to cover the largest tolerance that the run may apply.
+    /// Returns how long a new lease should stay valid after its last record is due. The result is
+    /// at least as long as the lateness that [`Self::tolerance`] allows, so that a lease does not
+    /// expire while a late run may still use it.
     pub fn grace(&self) -> Duration {
         MAX_TOLERANCE.max(self.overload_tolerance())
     }
 
-    /// Returns how late a record of `units` may finish after the end of the run's leases.
+    /// Returns how far a run that woke up late may overrun the end of its lease with a record of
+    /// `units`.
     fn tolerance(&self, units: u64) -> Duration {
         self.usual_tolerance(units).max(self.overload_tolerance())
     }
 
-    /// Returns half the time that `units` take at the current lease's rate, within fixed bounds.
+    /// Returns the normal allowance for overrunning a lease: half the time that `units` take at the
+    /// lease's rate, but at least 1 ms and at most 20 ms.
     fn usual_tolerance(&self, units: u64) -> Duration {
         let time = self.held.front().map_or(Duration::ZERO, |held| held.lease.rate.time_for(units));
         (time / 2).clamp(MIN_TOLERANCE, MAX_TOLERANCE)
     }
 
-    /// Returns the tolerance for a run that keeps missing its leases, which on an overloaded
-    /// machine might otherwise never get a turn. It starts at the second miss and doubles with each
-    /// miss.
+    /// Returns how far a run that keeps waking up too late may overrun a lease. Without this
+    /// allowance, a run on an overloaded machine might never get a turn. The result is zero for up
+    /// to one missed lease, 20 ms for two, and doubles with each further miss.
     fn overload_tolerance(&self) -> Duration {
         let Some(doublings) = self.missed_leases.checked_sub(2) else { return Duration::ZERO };
         MAX_TOLERANCE.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_OVERLOAD_TOLERANCE)
@@ -200,28 +236,32 @@ impl Leases {
         !next.is_cancelled && next.lease.unused_from() == current.lease.end
     }
 
-    /// Returns the unused units and the end of the current lease, including the next lease if the
-    /// two adjoin. The run must hold at least one lease.
-    fn unbroken_stretch(&self) -> (u64, StoreTime) {
+    /// Returns the current lease's number of unused units, and its end time. If the next lease
+    /// starts exactly where the current lease ends, the two count as one lease. The run must hold a
+    /// lease.
+    fn adjoining_leases(&self) -> (u64, StoreTime) {
         let last = usize::from(self.next_lease_adjoins());
         (self.units_left().take(last + 1).sum(), self.held[last].lease.end)
     }
 
-    /// Returns how many leased units can leave at `now` and still be paid for by the end of the
-    /// run's unbroken stretch of the schedule plus `tolerance`.
-    fn units_in_time(&self, tolerance: Duration, now: StoreTime) -> u64 {
+    /// Returns how many units may leave at `now` without overrunning the lease by more than
+    /// `tolerance`. Sending takes up time at the rate: at 1000 B/s, with 80 ms of the lease left
+    /// and a tolerance of 20 ms, at most 100 bytes may leave.
+    fn units_allowed_at(&self, tolerance: Duration, now: StoreTime) -> u64 {
         let Some(HeldLease { lease, granted_units, .. }) = self.held.front() else { return 0 };
-        let (units, end) = self.unbroken_stretch();
+        let (units, end) = self.adjoining_leases();
         if lease.rate.time_for(*granted_units) <= NEGLIGIBLE_LEASE {
             return units;
         }
-        // A burst, or a write that groups several units, leaves when its last unit is due. The
-        // earlier units of such a write are behind their own times on the schedule by design.
+        // With `--burst`, or at a high rate, one write carries several units and leaves when the
+        // last of them is due. The earlier units are delayed on purpose, so their delay does not
+        // count as lateness.
         let grouped = lease.rate.time_for((lease.burst - 1) + (lease.rate.quantum() - 1));
         units.min(lease.rate.amount_in((end + grouped + tolerance).since(now)))
     }
 
-    /// Marks every held lease as cancelled. The next call of `release_expired` refunds them.
+    /// Marks every held lease as cancelled, so that no new turn uses it. The leases stay in `held`
+    /// until `release_cancelled` refunds them.
     pub fn cancel_all(&mut self) {
         for held in &mut self.held {
             held.is_cancelled = true;
@@ -229,30 +269,45 @@ impl Leases {
         self.peak = StoreTime::LONG_AGO;
     }
 
-    /// Releases the leases that are cancelled or have expired by `now`, except one that a turn is
-    /// using. The run has had a record ready to leave from the time `ready_since`.
+    /// Releases the leases that are cancelled or have expired by `now`, except a lease that the
+    /// writer is using for a turn. `ready_since` is the time from which records have been waiting,
+    /// or `NEVER` if none is waiting.
     pub fn release_expired(&mut self, ready_since: StoreTime, now: StoreTime) {
-        // The later lease is refunded first, because the ledger can take back time only from the
-        // end of the booked schedule.
-        for index in (usize::from(self.is_in_turn)..self.held.len()).rev() {
-            if self.held[index].is_cancelled {
-                self.release(index);
-            } else if now > self.held[index].lease.expires_at {
+        self.release_cancelled();
+        for index in self.releasable().rev() {
+            if now > self.held[index].lease.expires_at {
                 self.release_missed(index, ready_since);
             }
         }
     }
 
-    /// Releases the lease at `index`, whose time has passed, and adjusts later requests so that
-    /// they waste less. The run has had a record ready to leave from the time `ready_since`.
+    /// Releases the cancelled leases, except a lease that the writer is using for a turn.
+    pub fn release_cancelled(&mut self) {
+        for index in self.releasable().rev() {
+            if self.held[index].is_cancelled {
+                self.release(index);
+            }
+        }
+    }
+
+    /// Returns the indices in `held` of the leases that the writer is not using for a turn.
+    fn releasable(&self) -> Range<usize> {
+        usize::from(self.turn_is_due)..self.held.len()
+    }
+
+    /// Releases the lease at `index`, which the run did not use up in time. To waste less in
+    /// future, the run either tolerates more lateness or asks for smaller leases. `ready_since` is
+    /// the time from which records have been waiting.
     fn release_missed(&mut self, index: usize, ready_since: StoreTime) {
         let Some(HeldLease { lease, granted_units, .. }) = self.release(index) else { return };
         if ready_since <= lease.start && lease.units == granted_units {
-            // A record was ready all along, so the run woke up too late to send it.
+            // A record was already waiting when the lease started, yet nothing was sent. So the run
+            // woke up too late.
             self.missed_leases = self.missed_leases.saturating_add(1);
         } else if lease.units >= granted_units.div_ceil(2) {
-            // At least half of the lease went unused, so ask for half as much. A lease below
-            // `SHORTEST_LEASE` would save little time, and is worthwhile only to spare a quota.
+            // At least half of the lease went unused, so halve the size of future leases. Leases
+            // shorter than `SHORTEST_LEASE` would cost more requests and free almost no time. Only
+            // a run with a quota goes lower, because its unused units also tie up quota.
             let has_quota = !lease.costs.is_empty();
             let minimum = if has_quota { 0 } else { lease.rate.amount_in(SHORTEST_LEASE) };
             self.max_lease_units = Some(minimum.max(granted_units / 2));
@@ -268,7 +323,8 @@ impl Leases {
             let from = held.lease.unused_from();
             self.report.refunds.push(Refund { from, end, costs, expires_at });
         }
-        // The ledger counted the lease as one turn, which is wrong if the lease was never used.
+        // The ledger counted this lease as one turn for `ctl status`. Take that turn back if the
+        // lease was never used.
         self.report.extra_turns -= i64::from(units == held.granted_units);
         Some(held)
     }

@@ -17,8 +17,8 @@ use crate::pace::{Cost, MAX_AMOUNT, Quota, Rate, Unit, Usage};
 
 /// The version of the stored format that this release writes.
 pub const VERSION: u32 = 3;
-/// After an order, the longest that a run may keep sending at the old rate before it sees the
-/// order.
+/// The longest time that a run may take to notice an order from `leaky ctl`. Until then, the run
+/// keeps sending at the old rate.
 const ORDER_DELAY: Duration = Duration::from_millis(250);
 /// After the store has lost its state, no lease starts for this long. That gives every live run
 /// time to notice the loss and send back the state that it last saw.
@@ -32,13 +32,15 @@ const ADAPTED_FOR: Duration = Duration::from_secs(600);
 pub enum Request {
     Run(Box<RunRequest>),
     Order(Order),
-    /// Merges in the ledger that a run last saw, after the store has lost some or all of its state.
+    /// Repairs a store that has lost state. The run sends its own copy of the ledger, and the store
+    /// merges that copy into the stored ledger.
     Restore(Box<Ledger>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
-    /// The version of the stored format. As the first key, it also marks a file as leaky's.
+    /// The version of the stored format. This field is the first key in the JSON, so its name also
+    /// identifies a file as a leaky bucket.
     pub leaky: u32,
     /// When the ledger was created or last restored. A run that sees this value change knows that
     /// the store has lost state.
@@ -55,27 +57,31 @@ pub struct Ledger {
     #[serde(rename = "booked")]
     pub booked_until: StoreTime,
     pub last_turn: Option<LastTurn>,
-    /// When an order cancelled the booked schedule. While this is `Some`, `booked_until` is out of
-    /// date, and the next request for a lease recomputes it with [`Self::free_at`].
+    /// The time at which an order from `leaky ctl` cancelled all leases, or `None` if a lease has
+    /// been requested since then. While this is `Some`, `booked_until` is out of date; see
+    /// [`Self::free_at`].
     pub restart: Option<StoreTime>,
     /// The number of turns that all runs have taken, for `ctl status`.
     pub turns: u64,
     pub orders: Orders,
     pub runs: RunList,
     pub quotas: Vec<(Quota, Usage)>,
-    /// Until this time, runs may still restore quota usage that the store has lost, so a run that
-    /// has a quota gets no lease.
+    /// After the store has lost state, runs need time to send back the quota usage that they
+    /// remember. Before this time, the usage may be too low, so a run that has a quota gets no
+    /// lease.
     pub quotas_known_at: StoreTime,
     pub adapted: Adapted,
     /// The number of tries, by all runs with `--adapt`, that the server did not refuse.
     pub accepted: u64,
 }
 
-/// The last turn that has been booked. After an order, the new schedule starts from this turn.
+/// The last turn of the most recent lease. An order cancels all leases, and the next turn is then
+/// timed from this turn.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastTurn {
     pub at: StoreTime,
-    /// The records or bytes of this turn that must be paid for, at `rate`, before the next turn.
+    /// The size of the turn in records or bytes. The next turn must wait for the time that this
+    /// size takes at `rate`.
     pub units: u64,
     pub rate: Rate,
 }
@@ -132,7 +138,7 @@ impl Ledger {
         self.restart = self.orders.expire(now).or(self.restart);
         self.runs.remove_expired(now);
         self.quotas.retain(|(quota, usage)| quota.forgettable_at(usage) > now.0);
-        let refused_until = self.adapted.refusal.map_or(self.changed_at, |refusal| refusal.until);
+        let refused_until = self.adapted.pause.map_or(self.changed_at, |pause| pause.until);
         if self.changed_at.max(refused_until) + ADAPTED_FOR <= now {
             self.forget_adapted();
         }
@@ -142,8 +148,8 @@ impl Ledger {
         self.serial == 0
     }
 
-    /// Returns whether this ledger may lack changes that were in `seen`, which was read earlier
-    /// from the same store. That happens when a file is deleted or Redis restarts from a snapshot.
+    /// Returns whether the store has lost state since it returned the earlier ledger `seen`. A
+    /// store loses state when its file is deleted, or when Redis restarts from a snapshot.
     pub fn has_lost(&self, seen: &Self) -> bool {
         let is_older = self.serial < seen.serial || self.orders.changed_at < seen.orders.changed_at;
         !seen.is_unused() && (is_older || self.epoch != seen.epoch)
@@ -165,23 +171,26 @@ impl Ledger {
         self.orders.rate.map_or(own, |(rate, _)| rate.preferring(own.unit()))
     }
 
-    /// Returns the rate that `--adapt` has found, if `rate` counts records and is faster than that.
+    /// Returns the rate that `--adapt` has found, if that rate is slower than `rate`. Returns
+    /// `None` if `rate` counts bytes, because an adapted rate counts tries.
     pub fn adapted_below(&self, rate: Rate) -> Option<Rate> {
         let found = self.adapted.rate.filter(|_| rate.unit() == Unit::Records);
         found.filter(|found| found.time_for(1) > rate.time_for(1))
     }
 
-    /// Returns the time from which the schedule is free for a run that sends at `rate`.
+    /// Returns the earliest time at which a new lease at `rate` could start. That is the end of the
+    /// most recent lease, unless an order has cancelled the leases.
     pub fn free_at(&self, rate: Rate) -> StoreTime {
         let Some(restart) = self.restart else { return self.booked_until };
         let Some(last) = self.last_turn.filter(|last| last.rate.unit() == rate.unit()) else {
             return restart;
         };
-        // The last turn is paid for at the faster of the old and new rates. At the new rate alone,
-        // a change from 100MB/s to 1kB/s would make one millisecond's write block all runs for 100
-        // s.
+        // The next turn waits for the time that the last turn takes at the faster of the old and
+        // new rates. If only the new rate counted, a change from 100MB/s to 1kB/s would make a
+        // single 100 kB write block all runs for 100 seconds.
         let cost = rate.time_for(last.units).min(last.rate.time_for(last.units));
-        // A turn that was booked for later than this is cancelled when its run sees the order.
+        // Every run notices the order within `ORDER_DELAY` and cancels its leases, so a turn that
+        // was booked for a later time never happens.
         let last_turn_at = last.at.min(restart + ORDER_DELAY);
         restart.max(last_turn_at + cost.max(rate.time_for(1)))
     }
@@ -203,7 +212,11 @@ impl Ledger {
 
     /// Applies a run's report, and then answers its request for a lease, if there is one.
     fn serve_run(&mut self, request: &RunRequest, now: StoreTime) -> Option<Answer> {
-        self.check_unit(request.rate).ok()?;
+        // A request in the wrong unit changes nothing. The run makes the same check on the ledger
+        // that it gets back, and reports the mismatch to the user.
+        if self.check_unit(request.rate).is_err() {
+            return None;
+        }
         self.rate.get_or_insert(request.rate);
         self.settle(&request.report, now);
         if let Some(adapted) = request.adapted {
@@ -224,6 +237,9 @@ impl Ledger {
     ///  |-----------|--- other runs' leases ---|===== this lease =====|
     ///   reply_time |<----------- horizon ----------->|
     /// ```
+    ///
+    /// A lease is booked only if its `start` is within the run's horizon: at most a second after
+    /// `earliest`, the time when the answer reaches the run.
     fn lease(&mut self, request: &RunRequest, ask: &Ask, now: StoreTime) -> Answer {
         let (mut rate, mut burst) = (self.rate_for(request.rate), request.burst);
         if self.restart.is_some() {
@@ -233,14 +249,15 @@ impl Ledger {
         if let Some(found) = request.adapted.and(self.adapted_below(rate)) {
             (rate, burst) = (found, 1);
         }
-        // The run cannot use a lease before this answer reaches it. That takes half a round trip,
-        // and another quarter is allowed as a margin.
+        // The run cannot use a lease before the ledger's answer reaches the run. The answer travels
+        // for half a round trip, and another quarter is added as a margin.
         let reply_time = ask.round_trip.saturating_mul(3) / 4;
         let earliest = now + reply_time;
-        // The lease's units are scheduled from `slot`. With a burst, `slot` may lie in the past, in
-        // time that no run used. The first record may leave at `start`.
-        let slot = self.booked_until.max(earliest - rate.time_for(burst - 1));
-        let start = earliest.max(slot + rate.time_for(ask.first.min(burst) - 1));
+        // The lease occupies the schedule from `booked_from`, and its first record may leave at
+        // `start`. The two differ only with `--burst`, which lets a lease occupy past time that no
+        // run used.
+        let booked_from = self.booked_until.max(earliest - rate.time_for(burst - 1));
+        let start = earliest.max(booked_from + rate.time_for(ask.first.min(burst) - 1));
         if !ask.needs.is_empty() && self.quotas_known_at > now {
             return Answer::Later(self.quotas_known_at);
         }
@@ -252,22 +269,9 @@ impl Ledger {
             round_trip_us: whole_microseconds(ask.round_trip),
             blocked_on_quota: None,
         };
-        // `unblocked_at` is when the run is no longer blocked by a pause, a quota or a refusal.
-        let mut unblocked_at = self.orders.pause.unwrap_or(earliest);
-        for need in &ask.needs {
-            let cost = need.first + self.runs.reserved_for_others(&run, need.quota);
-            let room_at = self.quota_deadline(need.quota, cost.min(need.quota.amount));
-            if room_at > unblocked_at.max(start) {
-                unblocked_at = room_at;
-                run.blocked_on_quota = Some((need.quota, need.first));
-            }
-        }
-        let refusal = request.adapted.and(self.adapted.refusal);
-        if let Some(refusal) = refusal.filter(|it| it.run != run.id && it.until > earliest) {
-            unblocked_at = unblocked_at.max(refusal.until);
-            run.waiting_since = None;
-        }
+        let unblocked_at = self.unblocked_at(&mut run, request, ask, earliest, start);
 
+        // To decide on `--timeout`, assume that every run ahead in the queue takes one lease first.
         let length = self.runs.lease_length(run.id, ask.round_trip);
         let runs_ahead = self.runs.competitors_ahead_of(&run).count() as u32;
         let queue_time = length.max(rate.time_for(ask.first)).saturating_mul(runs_ahead);
@@ -276,8 +280,8 @@ impl Ledger {
             self.runs.remove(run.id);
             return Answer::TooLate;
         }
-        // A blocked run is not booked for the time when its block ends. That would move
-        // `booked_until` past free time that other runs may be able to use.
+        // A run that is blocked by a pause or a quota is told to ask again, and gets no lease in
+        // advance. Such a lease would move `booked_until` past free time that other runs can use.
         let is_blocked = unblocked_at > start || self.orders.pause.is_some();
         let bookable_at = if is_blocked { unblocked_at } else { start - self.runs.horizon(&run) };
         if is_blocked || bookable_at > earliest {
@@ -285,22 +289,28 @@ impl Ledger {
             return Answer::Later(bookable_at - reply_time);
         }
 
-        let saved_burst = (rate.amount_in(start.since(slot)) + 1).min(burst);
+        // The lease has the standard length, or the saved-up burst if that is larger. The run's own
+        // maximum and its quotas may shorten the lease, but never below the first record.
+        let saved_burst = (rate.amount_in(start.since(booked_from)) + 1).min(burst);
         let units = rate.amount_in(length).max(saved_burst).min(ask.max_units).max(ask.first);
         let later_records = self.later_records(&run, ask, units, start);
         let units = units.min(ask.first.saturating_mul(later_records + 1));
-        let end = slot + rate.time_for(units);
+        let end = booked_from + rate.time_for(units);
+        // `last_at` is when the lease's last record is due.
         let last_at = if units == ask.first { start } else { start.max(end - rate.time_for(1)) };
         let expires_at = last_at + ask.grace;
         let cost = |need: &Need| (need.quota, need.first + need.later.times(later_records));
         let costs = ask.needs.iter().map(cost).collect();
         let lease = Lease { rate, burst, start, expires_at, units, end, costs };
         self.book(&lease, now);
-        let unpaid = ask.first.saturating_sub(burst - 1).max(1);
-        self.last_turn = Some(LastTurn { at: last_at, units: unpaid, rate });
+        // If an order restarts the schedule, the next turn must wait for this lease's last record.
+        // The record is assumed to be as large as the first. The part of the record that fits in
+        // the burst was waited for before the record left, so only the remainder counts.
+        let beyond_burst = ask.first.saturating_sub(burst - 1).max(1);
+        self.last_turn = Some(LastTurn { at: last_at, units: beyond_burst, rate });
 
-        // A run that got less than it wanted will ask again, so it stays listed until then and
-        // keeps counting in the length of other runs' leases.
+        // Lease lengths depend on the number of runs in `self.runs`. A run that got fewer units
+        // than it wanted will soon ask again, so it stays in that list until its lease has expired.
         let listed_until = if ask.max_units > units { expires_at + ask.round_trip } else { start };
         self.runs.remove(run.id);
         if listed_until > now {
@@ -309,10 +319,39 @@ impl Ledger {
         Answer::Granted(lease)
     }
 
+    /// Returns when `run` is no longer blocked by `ctl pause`, a full quota or another run's
+    /// `--adapt` pause, and notes the cause in `run`. Returns `earliest` if nothing blocks the run.
+    /// A quota blocks the run only if the quota is still full at `start`, when the lease would begin.
+    fn unblocked_at(
+        &self,
+        run: &mut ListedRun,
+        request: &RunRequest,
+        ask: &Ask,
+        earliest: StoreTime,
+        start: StoreTime,
+    ) -> StoreTime {
+        let mut unblocked_at = self.orders.pause.unwrap_or(earliest);
+        for need in &ask.needs {
+            let cost = need.first + self.runs.reserved_for_others(run, need.quota);
+            let room_at = self.quota_deadline(need.quota, cost.min(need.quota.amount));
+            if room_at > unblocked_at.max(start) {
+                unblocked_at = room_at;
+                run.blocked_on_quota = Some((need.quota, need.first));
+            }
+        }
+        let pause = request.adapted.and(self.adapted.pause);
+        if let Some(pause) = pause.filter(|it| it.run != run.id && it.until > earliest) {
+            unblocked_at = unblocked_at.max(pause.until);
+            run.waiting_since = None;
+        }
+        unblocked_at
+    }
+
     /// Reserves the schedule up to the end of `lease`, and charges the quotas for the whole lease.
     fn book(&mut self, lease: &Lease, now: StoreTime) {
-        // No record leaves after `expires_at`. Charging as of that time keeps the cost in the
-        // quota's window for at least as long as any of the lease's records is in the window.
+        // The ledger does not know when each record will leave, so it charges the quotas as if all
+        // left at the latest possible time, `expires_at`. No cost then drops out of a quota's
+        // window too early.
         for &(quota, cost) in &lease.costs {
             self.update_usage(quota, |usage| quota.charge(usage, cost, now.0, lease.expires_at.0));
         }
@@ -321,7 +360,7 @@ impl Ledger {
         self.turns = self.turns.saturating_add(1);
     }
 
-    /// Returns how many records can follow the first in a lease of `units` without exceeding any
+    /// Returns how many records after the first fit in a lease of `units`, and also fit in every
     /// quota at the time `start`. Every record is assumed to be as large as the first.
     fn later_records(&self, run: &ListedRun, ask: &Ask, units: u64, start: StoreTime) -> u64 {
         let mut records = units.div_ceil(ask.first) - 1;
@@ -350,25 +389,26 @@ impl Ledger {
         self.accepted = self.accepted.saturating_add(report.accepted);
     }
 
-    /// Merges the `--adapt` state that a run has `reported` into the shared state. If several runs
-    /// are refused in the same cycle, the run with the longest wait becomes the one that probes.
+    /// Merges the `--adapt` state that a run has `reported` into the shared state. If the server
+    /// refuses several runs at once, the run whose pause ends last is chosen to send the probes.
     fn merge_adapted(&mut self, reported: Adapted) {
         let shared = &mut self.adapted;
         if reported.cycle > shared.cycle {
             *shared = reported;
         } else if reported.cycle == shared.cycle {
             shared.rate = reported.rate.or(shared.rate);
-            if let Some(new) = reported.refusal
-                && shared.refusal.is_none_or(|old| old.run == new.run || old.until < new.until)
+            if let Some(new) = reported.pause
+                && shared.pause.is_none_or(|old| old.run == new.run || old.until < new.until)
             {
-                shared.refusal = Some(new);
+                shared.pause = Some(new);
             }
         }
     }
 
-    /// Clears the `--adapt` state. Starting a new cycle makes every run discard its own copy too.
+    /// Clears the shared `--adapt` rate and pause. The cycle number is raised so that every run
+    /// discards its own copy of that state too.
     fn forget_adapted(&mut self) {
-        if self.adapted.rate.is_some() || self.adapted.refusal.is_some() {
+        if self.adapted.rate.is_some() || self.adapted.pause.is_some() {
             self.adapted = Adapted { cycle: self.adapted.cycle + 1, ..Adapted::default() };
         }
     }
@@ -387,12 +427,13 @@ impl Ledger {
         }
     }
 
-    /// Merges in `seen`, the ledger that a run read before the store lost its state. The result has
-    /// the newer orders and the higher usage of the two ledgers, and is closed for [`RECOVERY`].
+    /// Repairs the ledger after the store has lost state. `seen` is a run's copy from before the
+    /// loss. The result has the newer orders and the higher quota usage of the two ledgers, and
+    /// allows no turn for [`RECOVERY`].
     fn restore(&mut self, mut seen: Self, now: StoreTime) {
         seen.advance_to(now);
-        // Other runs cannot rely on a lower `serial` to notice the loss, because later requests
-        // raise the serial again. A new epoch makes each of them restore its own copy too.
+        // The other runs must notice the loss and send their copies too. They may never see a
+        // lowered `serial`, because new requests raise it again, so the ledger gets a new `epoch`.
         if seen.epoch >= self.epoch {
             self.epoch = now.max(seen.epoch + Duration::from_nanos(1));
         }
@@ -424,8 +465,9 @@ impl Ledger {
     fn update_usage(&mut self, quota: Quota, change: impl FnOnce(&mut Usage)) {
         let mut usage = self.usage(quota).clone();
         change(&mut usage);
-        // Serializing a `Usage` rounds it. Rounding after every change as well means that a ledger
-        // comes out the same whether or not it was stored and reloaded between two requests.
+        // A `Usage` is rounded when it is stored. With Redis, some runs reload the ledger between
+        // two requests and others do not, yet all must compute the same result. So round after
+        // every change.
         let usage = usage.into_stored();
         match self.quotas.iter_mut().find(|entry| entry.0 == quota) {
             Some(entry) => entry.1 = usage,
@@ -437,8 +479,8 @@ impl Ledger {
     pub fn rebase(&mut self, from: StoreTime, to: StoreTime) {
         let always = [&mut self.changed_at, &mut self.booked_until, &mut self.quotas_known_at];
         let last_turn = self.last_turn.as_mut().map(|last| &mut last.at);
-        let refusal = self.adapted.refusal.as_mut().map(|refusal| &mut refusal.until);
-        for time in always.into_iter().chain(&mut self.restart).chain(last_turn).chain(refusal) {
+        let pause = self.adapted.pause.as_mut().map(|pause| &mut pause.until);
+        for time in always.into_iter().chain(&mut self.restart).chain(last_turn).chain(pause) {
             *time = time.rebased(from, to);
         }
         for (_, usage) in &mut self.quotas {

@@ -12,7 +12,7 @@ use super::clock::StoreTime;
 use super::error::StoreError;
 use super::ledger::{LastTurn, Ledger, Request, VERSION};
 use super::orders::{Order, Orders};
-use super::request::{Adapted, Answer, Ask, LeaseReport, Need, Refund, Refusal, RunRequest};
+use super::request::{AdaptPause, Adapted, Answer, Ask, LeaseReport, Need, Refund, RunRequest};
 use crate::pace::{Cost, LONGEST_RETRY_AFTER, Quota, Rate, Time, Unit, Usage};
 
 /// Converts `content`, which did not parse as a current ledger, from an older format. Fails if the
@@ -49,8 +49,8 @@ struct Ledger1 {
 
 fn format_1(content: &[u8], modified: Option<StoreTime>) -> serde_json::Result<Ledger> {
     let old: Ledger1 = serde_json::from_slice(content)?;
-    // Format 1 forgot its rate at a reset. With an unlimited rate here, the last turn delays the
-    // next turn by just one interval of the new rate.
+    // Format 1 has no rate after `ctl reset`. An unlimited rate stands in for it, so that the next
+    // turn follows the last turn by just one interval of the next run's rate.
     let rate = old.rate.unwrap_or(Rate::unlimited(Unit::Records));
     let mut ledger = Ledger {
         epoch: StoreTime::UNIX_EPOCH,
@@ -161,8 +161,8 @@ fn format_2(content: &[u8]) -> serde_json::Result<Ledger> {
         replay(&mut ledger, request, StoreTime::UNIX_EPOCH + Duration::from_micros(micros));
     }
     // Format 2 obeyed a Retry-After header of any length, so apply the current limit.
-    if let Some(refusal) = &mut ledger.adapted.refusal {
-        refusal.until = refusal.until.min(ledger.changed_at + LONGEST_RETRY_AFTER);
+    if let Some(pause) = &mut ledger.adapted.pause {
+        pause.until = pause.until.min(ledger.changed_at + LONGEST_RETRY_AFTER);
     }
     Ok(ledger)
 }
@@ -173,7 +173,7 @@ impl Ledger2 {
         if let Some(Controller2 { rate, next, estimate, pause }) = self.adaptation {
             adapted.cycle = 1;
             adapted.rate = estimate.and(Rate::new(Unit::Records, 1, (1e9 / rate) as u128).ok());
-            adapted.refusal = pause.map(|_| Refusal { run: 0, until: next, has_probe: false });
+            adapted.pause = pause.map(|_| AdaptPause { run: 0, until: next, has_probe: false });
         }
         let at = self.last_turn;
         Ledger {
@@ -193,8 +193,9 @@ impl Ledger2 {
     }
 }
 
-/// Applies a format 2 `request` by translating it to the current request with the same effect. A
-/// lease may be longer than the turn that format 2 granted, and the extra time then counts as used.
+/// Applies a format 2 `request` by translating it to a current request. The resulting lease may be
+/// longer than the turn that format 2 granted. That errs on the safe side, because the next turn
+/// only comes later.
 fn replay(ledger: &mut Ledger, request: Request2, now: StoreTime) {
     match request {
         Request2::Join(rate) => drop(ledger.apply(&run_request(rate, 1, false, None), now)),
@@ -207,9 +208,10 @@ fn replay(ledger: &mut Ledger, request: Request2, now: StoreTime) {
     }
 }
 
-/// Applies a format 2 request for a turn. In that format, a run far from Redis was charged for its
-/// whole reservation. A near run reserved up to 2 ms, and was charged for a turn only when the turn
-/// was due: either immediately, or in a later `Take` request.
+/// Applies a format 2 request for a turn. Format 2 treated runs differently by their distance from
+/// Redis. A distant run was charged at once for all that it reserved. A nearby run reserved up to 2
+/// ms, and was charged only when its turn was due: either immediately, or in a later `Take`
+/// request.
 fn take_turn(ledger: &mut Ledger, turn: Turn2, now: StoreTime) {
     apply_corrections(ledger, turn.corrections, now);
     let Load2 { rate, burst, first, total, needs, adapts } = turn.load;
@@ -233,7 +235,8 @@ fn take_turn(ledger: &mut Ledger, turn: Turn2, now: StoreTime) {
     match answer {
         // A `Take` uses time that was reserved earlier, so the end of the schedule does not move.
         _ if turn.slot.is_some() => ledger.booked_until = before.booked_until,
-        // A near run's future turn reserves time, but only its `Take` charges the quotas.
+        // For a nearby run whose turn is in the future, only reserve the time. The run's later
+        // `Take` request charges the quotas.
         Some(Answer::Granted(lease)) if is_near && lease.start > now => {
             *ledger = Ledger { booked_until: lease.end, restart: None, ..before };
         }
@@ -262,8 +265,8 @@ fn apply_corrections(ledger: &mut Ledger, corrections: Vec<Correction2>, now: St
             }
             Correction2::TryReport { reply, ended } => {
                 if let Ok(wait) = Duration::deserialize(&reply["Refusal"]["retry_after"]) {
-                    ledger.adapted.refusal =
-                        Some(Refusal { run: 0, until: ended + wait, has_probe: false });
+                    ledger.adapted.pause =
+                        Some(AdaptPause { run: 0, until: ended + wait, has_probe: false });
                 }
             }
             Correction2::Turn(_) | Correction2::Probe(_) => {}

@@ -16,7 +16,7 @@
 //!    stretch of the schedule and charges the quotas for the whole stretch.
 //! 4. The session hands the lease to the client and wakes the writer. `Leases` (`leases.rs`) paces
 //!    the records within the lease, with no further I/O.
-//! 5. The lease is released when it is used up, expires, cannot pay for the next record, or is
+//! 5. The lease is released when it is used up, expires, cannot carry the next record, or is
 //!    cancelled by an order. Any unused part becomes a *refund*.
 //! 6. The refund travels with the run's next request. `Ledger::settle` credits the quotas, and also
 //!    frees the unused time unless another lease has been booked after it.

@@ -25,7 +25,8 @@ pub enum Order {
 pub struct Orders {
     /// When the pause ends, which may be `NEVER`, or `None` if the bucket is not paused.
     pub pause: Option<StoreTime>,
-    /// The rate that replaces every run's own rate, and when that order ends, which may be `NEVER`.
+    /// The rate that was set with `ctl rate`, and the time at which that order ends, which may be
+    /// `NEVER`. This rate replaces every run's own rate.
     pub rate: Option<(Rate, StoreTime)>,
     /// The most recent rate that was set without `--for`. This rate applies again when a rate that
     /// was set with `--for` expires.
@@ -37,8 +38,8 @@ pub struct Orders {
 }
 
 impl Orders {
-    /// Applies `order` at the time `now`. Returns whether the booked schedule must be restarted,
-    /// which is the case after a reset or any real change.
+    /// Applies `order` at the time `now`. Returns whether all leases must be cancelled, which is
+    /// the case for a reset and for any order that changes something.
     pub fn apply(&mut self, order: Order, now: StoreTime) -> bool {
         let before = *self;
         let end = |length: Option<Duration>| length.map_or(StoreTime::NEVER, |length| now + length);

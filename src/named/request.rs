@@ -30,12 +30,13 @@ pub struct RunRequest {
     pub ask: Option<Ask>,
 }
 
-/// The corrections to the ledger that a run has accumulated since its previous request.
+/// The refunds and counts that a run has accumulated since its previous request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LeaseReport {
     pub refunds: Vec<Refund>,
-    /// The time by which a record ran past the end of the run's last lease. Runs now keep every
-    /// record within a lease and send zero, but journals written by 0.3.0 contain other values.
+    /// Extra time to book after the most recent lease. This release always sends zero. leaky 0.3.0
+    /// let a long record overrun its lease and reported the overrun here, and its requests must
+    /// still be applied.
     pub overdraft: Duration,
     /// The number of turns taken minus the number of leases granted. The ledger counts each lease
     /// as one turn, and this value corrects that count for `ctl status`.
@@ -47,13 +48,14 @@ pub struct LeaseReport {
 /// The unused part of a lease, which a run returns to the ledger.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refund {
-    /// The start of the unused stretch of the schedule. The stretch lasts until `end`, which is the
-    /// end of the lease.
+    /// The time at which the unused part of the lease starts. That part lasts until `end`, the end
+    /// of the lease.
     pub from: StoreTime,
     pub end: StoreTime,
     /// The amount of each quota that was charged for the lease but not used.
     pub costs: Vec<(Quota, Cost)>,
-    /// The lease's expiry. The quotas were charged as of this time, so it identifies the charge.
+    /// The lease's expiry. The ledger recorded the lease's quota costs under this time, and needs
+    /// the time to find and reduce them.
     pub expires_at: StoreTime,
 }
 
@@ -92,18 +94,19 @@ pub struct Need {
 /// The state that all runs with `--adapt` share: the rate that they have found, and any pause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Adapted {
-    /// The number of pauses that have ended. A report with a lower number than the ledger's is out
-    /// of date, and is ignored.
+    /// The number of `--adapt` pauses that have ended. If a run reports a lower number than the
+    /// ledger has, the run's state is out of date, and the ledger ignores that state.
     pub cycle: u64,
     /// The rate of tries that the server is believed to accept from all runs together.
     pub rate: Option<Rate>,
-    pub refusal: Option<Refusal>,
+    #[serde(rename = "refusal")]
+    pub pause: Option<AdaptPause>,
 }
 
-/// A pause for all runs with `--adapt`, caused by the server refusing a try of `run`. Only `run`
-/// may start tries before the time `until`, to probe whether the server accepts them again.
+/// A pause for all runs that use `--adapt`. The server has refused a try of the run `run`. Before
+/// the time `until`, only that run may start tries, to probe whether the server accepts them again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Refusal {
+pub struct AdaptPause {
     pub run: RunId,
     pub until: StoreTime,
     /// Whether a probe is running. If the probe succeeds, the pause ends before `until`.
@@ -138,15 +141,17 @@ pub struct Lease {
     pub expires_at: StoreTime,
     /// The number of records or bytes that the lease still allows. The run counts this down.
     pub units: u64,
-    /// The time on the schedule at which all of the lease's units have been paid for.
+    /// The time at which the lease's stretch of the schedule ends and the next lease can start.
+    /// This is one interval after the lease's last unit is due.
     pub end: StoreTime,
-    /// The amount of each of the run's quotas that the lease still allows, in the run's order.
+    /// The amount of each quota that the lease still allows, in the order of the run's `--quota`
+    /// options.
     pub costs: Vec<(Quota, Cost)>,
 }
 
 impl Lease {
-    /// Returns the time at which the first unused unit is scheduled. If the lease includes a saved
-    /// `--burst`, this time can be before `start`.
+    /// Returns the time at which the unused part of the lease starts. The result can be earlier
+    /// than `start`, because with `--burst` a lease includes past time that no run used.
     pub fn unused_from(&self) -> StoreTime {
         self.end - self.rate.time_for(self.units)
     }

@@ -15,17 +15,19 @@ use crate::pace::{Cost, Quota};
 /// The furthest ahead that any lease may start. This limit bounds how much of the schedule stays
 /// booked by runs that have been killed.
 const HORIZON: Duration = Duration::from_secs(1);
-/// A round, in which every listed run has one lease, lasts two round trips plus this margin. The
-/// margin covers a run that is slow to send its next request.
+/// Leases are sized so that one lease for every active run lasts, in total, two round trips to the
+/// store plus this margin. The margin gives a slow run time to send its next request.
 const ROUND_MARGIN: Duration = Duration::from_millis(40);
 /// The minimum result of [`RunList::lease_length`], however many runs share the bucket.
 pub const SHORTEST_LEASE: Duration = Duration::from_millis(2);
-/// The maximum length of the list. When more runs are active, the longest waiters are kept.
+/// The maximum number of runs in a [`RunList`]. If more runs are active, the list keeps those that
+/// have waited longest.
 pub const MAX_LISTED: usize = 64;
 /// A waiting run is removed from the list if it sends no request for this long.
 pub const LISTED_FOR: Duration = Duration::from_millis(1500);
 
-/// The active runs: first those that wait, longest waiter first, and then those that do not.
+/// The runs that are using the bucket. Runs that are waiting for a lease come first, ordered by how
+/// long they have waited, longest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct RunList(pub Vec<ListedRun>);
@@ -82,11 +84,12 @@ impl RunList {
         self.0.retain(|run| run.expires_at > now);
     }
 
-    /// Returns how long a lease lasts if the run `id`, with the given `round_trip`, asks for one:
+    /// Returns the standard length of a lease for the run `id`, which has the given `round_trip`:
     /// `(2 * the longest round trip of any run + ROUND_MARGIN) / the number of runs`.
     ///
-    /// Every run gets the same length, so near and far runs have equal shares. One lease for each
-    /// run takes long enough for the farthest run to get its next lease in time.
+    /// All runs get leases of the same length, so runs near to and far from the store have equal
+    /// shares. While the other runs use their leases, even the farthest run has time to get its
+    /// next lease.
     pub fn lease_length(&self, id: RunId, round_trip: Duration) -> Duration {
         let (count, longest) = self.count_and_longest_round_trip(id, round_trip);
         ((2 * longest + ROUND_MARGIN) / count).clamp(SHORTEST_LEASE, HORIZON)
@@ -103,11 +106,12 @@ impl RunList {
         (count, Duration::from_micros(longest_us.into()))
     }
 
-    /// Returns how far ahead `run` may book: `HORIZON - (its wait start - the earliest wait
-    /// start)`.
+    /// Returns how far in the future a lease for `run` may start. The run that has waited longest
+    /// may book a full `HORIZON` ahead, and so gets the next lease. A run that began to wait 300 ms
+    /// later may book 300 ms less far ahead.
     ///
-    /// The longest waiter can book furthest ahead, and so gets the next lease. Any run may book a
-    /// lease that starts at once, so a waiter that has been killed delays no other run.
+    /// Any run may book a lease that starts at once, so a waiting run that has been killed delays
+    /// no other run.
     pub fn horizon(&self, run: &ListedRun) -> Duration {
         let longest_waiter = self.competitors_ahead_of(run).next();
         match (run.waiting_since, longest_waiter.and_then(|other| other.waiting_since)) {
@@ -116,8 +120,9 @@ impl RunList {
         }
     }
 
-    /// Returns how much of `quota` `run` must leave for a run that has waited longer and is blocked
-    /// on that quota. Without this reserve, a stream of cheap records could starve a costly one.
+    /// Returns the amount of `quota` that `run` must leave unused. If another run has waited longer
+    /// and is blocked on that quota, the cost of its next record is reserved. Otherwise a stream of
+    /// cheap records could starve a costly record.
     pub fn reserved_for_others(&self, run: &ListedRun, quota: Quota) -> Cost {
         let mut blocked = self.ahead_of(run).filter_map(|other| other.blocked_on_quota);
         blocked.find(|&(other, _)| other == quota).map_or(Cost::ZERO, |(_, cost)| cost)

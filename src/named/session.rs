@@ -24,8 +24,8 @@ use crate::sys;
 /// A run that needs the store fails once an outage has lasted this long.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 
-/// Performs the I/O for one [`LeaseClient`]. A normal run calls [`Self::start`] to do so on a
-/// thread, and `leaky wait` calls [`Self::take_turn`] directly.
+/// Performs the I/O for one [`LeaseClient`]. A normal run calls [`Self::start`], which moves the
+/// I/O to a thread. `leaky wait` needs no thread, and calls [`Self::take_turn`] instead.
 pub struct Session {
     shared: Arc<SharedClient>,
     location: Location,
@@ -65,8 +65,8 @@ impl Session {
     }
 
     /// Moves the session to a new thread, which wakes `writer` whenever the writer's deadline may
-    /// have changed. The first round trip happens before this method returns, because the bucket
-    /// needs the ledger to decide whether the very first record fits.
+    /// have changed. The first round trip happens before this method returns, because a drop mode
+    /// needs the ledger to decide whether to drop the very first record.
     pub fn start(mut self, writer: Waker) -> Result<NamedLimit> {
         self.round_trip(true)?;
         let shared = self.shared.clone();
@@ -154,8 +154,9 @@ impl Session {
         self.outage.map_or(client.next_round_trip(), |outage| outage.retry_at)
     }
 
-    /// Makes one round trip to the store and passes the result to the client. `must_write` forces a
-    /// request even if a poll would do. Returns whether the writer must be woken.
+    /// Makes one round trip to the store, and passes the result to the client. If `must_write` is
+    /// set, sends a request even if reading the ledger would be enough. Returns whether the writer
+    /// must be woken.
     fn round_trip(&mut self, must_write: bool) -> Result<bool> {
         let (shared, now) = (self.shared.clone(), sys::now());
         let mut state = shared.lock();
@@ -208,8 +209,8 @@ impl Session {
         if self.outage.is_none() {
             self.console.error(&format!("{cause}; nothing passes, retrying for {seconds} s"));
         }
-        // The time limit restarts while the run has no need for the store, so that an idle run
-        // survives an outage of any length.
+        // An outage counts toward `GIVE_UP_AFTER` only while the run needs the store, so that an
+        // idle run survives an outage of any length.
         let since = self.outage.filter(|_| needs_store).map_or(now, |outage| outage.since);
         self.outage = Some(Outage { since, retry_at: now + POLL_INTERVAL });
         if now.since(since) >= GIVE_UP_AFTER {
@@ -235,8 +236,9 @@ impl Session {
         lines
     }
 
-    /// Returns a notice, at most once per run, if another run uses a quota with the same window as
-    /// one of this run's but a different amount. The user may wrongly expect the two to be shared.
+    /// Returns a notice if another run has a quota such as 200/min while this run has 100/min. The
+    /// user may expect the two to be shared, but different amounts are counted separately. The
+    /// notice is given only once.
     fn unshared_quota_notice(&mut self, client: &LeaseClient) -> Option<String> {
         let own = &client.settings.quotas;
         let mut others = client.ledger().quotas.iter().filter(|(quota, _)| !own.contains(quota));

@@ -13,11 +13,12 @@ use crate::pace::{Backlog, Costs, Demand, Grant, Limit, Obstacle, Pacer, Reply, 
 /// store.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(500);
 
-/// The client behind a mutex. No thread holds the mutex during I/O, so a slow store never blocks
-/// the writer.
+/// The [`LeaseClient`] behind a mutex. No thread holds the mutex during I/O, so a slow store never
+/// blocks the writer.
 pub struct SharedClient {
     state: Mutex<SharedState>,
-    /// Signalled when a round trip becomes due earlier, and when `is_leaving` or `has_left` is set.
+    /// Signalled when the next round trip must start sooner than planned, and when `is_leaving` or
+    /// `has_left` is set.
     pub changed: Condvar,
 }
 
@@ -57,8 +58,8 @@ impl SharedClient {
 pub struct NamedLimit(pub(super) Arc<SharedClient>);
 
 impl NamedLimit {
-    /// Runs `change` on the locked state, and then wakes the session's thread if the next round
-    /// trip has become due before that thread would wake up.
+    /// Calls `change` on the locked state. If the next round trip is then due before the session's
+    /// thread would wake up by itself, wakes that thread.
     fn update<T>(&self, change: impl FnOnce(&mut SharedState) -> T) -> T {
         let mut state = self.0.lock();
         let result = change(&mut state);

@@ -3,39 +3,44 @@
 //! Under a byte rate, a record may only use a lease that has room for all of its bytes. If a lease
 //! ends in the middle of a record, the rest of that lease is wasted. So wherever that waste would
 //! matter, the run asks for a lease that ends exactly where one of its waiting records ends.
+//!
+//! The bucket knows the sizes of only its first few waiting records. A *blind* lease extends past
+//! those records, and so may end in the middle of a record.
 
 use std::ops::Range;
 
 use super::request::Need;
 use crate::pace::{Backlog, Cost, Costs, Quota};
 
-/// If a lease has room for this many of the run's longest records, less than 2% of the lease can be
-/// wasted, and the run does not look for record boundaries.
+/// A lease that ends in the middle of a record wastes up to one record's time. If this many of the
+/// longest recent records fit in a lease, that waste is under 2%, so the run does not align its
+/// leases with the ends of records.
 const MANY_RECORDS: u64 = 64;
-/// A run always leases time for records that it cannot see yet if its longest record takes at most
-/// this fraction of a lease, because little of the lease can then be wasted.
-const MIN_GUESSING_LOSS: f64 = 1.0 / 32.0;
-/// A run never leases time for records that it cannot see if one record may take more than this
-/// fraction of the lease. The lease might then have no room for any record.
-const MAX_GUESSING_LOSS: f64 = 0.5;
+/// Leasing time for records of unknown size can waste up to one record per lease. A run always
+/// accepts that waste if its longest recent record is at most this fraction of a lease.
+const MIN_BLIND_LOSS: f64 = 1.0 / 32.0;
+/// A run never leases time for records of unknown size if its longest recent record is more than
+/// this fraction of a lease, because the lease might then be too small for any record.
+const MAX_BLIND_LOSS: f64 = 0.5;
 
-/// The size to request for the lease that follows those that the run already holds.
+/// The size to request for the run's next lease.
 #[derive(Clone, Copy)]
 pub enum LeaseSize {
-    /// Any size will do, so the ledger decides.
+    /// The lease need not end at the end of a record, so the ledger chooses its size.
     Any,
-    /// A lease for whole records, all measured in the rate's unit.
+    /// The lease must end exactly at the end of a record. All sizes are in bytes.
     WholeRecords {
-        /// The smallest lease that the run can use. It is sent to the ledger as the size of the
-        /// first record.
+        /// The smallest useful lease: the size of one record, or of a group of records that the
+        /// ledger must not split. This value is sent as `Ask::first`.
         min_units: u64,
-        /// The total size of the records.
+        /// The total size of the records that the lease should carry.
         max_units: u64,
-        /// If `min_units` is a group of records, the total size of all but the last of them.
-        /// Otherwise zero.
+        /// The size of a group of records without its last record, which determines when that last
+        /// record is due. Zero if `min_units` is a single record.
         before_last: u64,
     },
-    /// The records that the lease would cover are not known yet, so the run must not ask for it.
+    /// The run does not yet know the sizes of the records that the lease would carry, so it delays
+    /// its request.
     Unknown,
 }
 
@@ -46,31 +51,34 @@ pub struct LeaseLimits {
     pub offered: u64,
     /// The size of the largest lease that the run wants.
     pub wanted: u64,
-    /// The amount that the rate allows during the farthest run's round trip to the store, divided
-    /// by the number of runs.
+    /// One run's share of the units that the rate allows during a round trip to the store: `rate *
+    /// longest round trip of any run / number of runs`.
     pub per_round_trip: u64,
     /// Whether no other run is using the bucket.
     pub is_alone: bool,
-    /// Whether the run may present several records to the ledger as one large first record, which
-    /// the ledger never splits. With a quota, the run would have to know all of their costs. With a
-    /// burst, the ledger would delay the lease until the burst covered all of the records.
+    /// Whether the run may describe a group of records to the ledger as one large record, so that
+    /// the lease fits the group exactly. This is `false` with a quota, because the group's total
+    /// cost is unknown. It is also `false` with `--burst`, because the ledger would delay the lease
+    /// until the whole group could leave at once.
     pub may_group_records: bool,
 }
 
-/// What a run has seen of its own records. It is used to predict the records that come next.
+/// The sizes and quota costs of a run's recent records, from which the run predicts the next
+/// records.
 #[derive(Default)]
 pub struct RecordHistory {
-    /// The size, in the rate's unit, and the quota costs that were most recently passed to `note`.
+    /// The size and the quota costs of the record that was last passed to `note`.
     last: Option<(u64, Costs)>,
     /// Whether two records have ever differed in size.
     sizes_vary: bool,
     /// Whether two records have ever differed in their cost to a quota.
     pub costs_vary: bool,
-    /// The size of the longest recent record. The value decays with every lease that is granted.
+    /// The size of the longest recent record. The value shrinks by 1/16 with every granted lease,
+    /// so that a single very long record is eventually forgotten.
     max_recent_size: u64,
-    /// The largest total size of waiting records whose boundaries the bucket has been able to show
-    /// at one time.
-    max_visible: u64,
+    /// An estimate of how far ahead the bucket knows the sizes of its records: the furthest end of
+    /// a record that `next_lease_size` has looked up, in bytes from the front of the bucket.
+    max_known_total: u64,
     /// For each quota, the highest cost of any record since `forget_costs` was last called.
     max_recent_costs: Costs,
 }
@@ -102,8 +110,9 @@ impl RecordHistory {
         self.max_recent_costs = Costs::default();
     }
 
-    /// Returns what to charge to each of `quotas` for a lease whose first record has `first_costs`.
-    /// The costs of the later records are unknown, so each is charged the highest recent cost.
+    /// Returns the costs that the ledger should charge to each of `quotas` for a lease. The lease's
+    /// first record costs `first_costs`. The later records' costs are unknown, so each is assumed
+    /// to cost as much as the costliest recent record.
     pub fn needs(&self, quotas: &[Quota], first_costs: &Costs) -> Vec<Need> {
         let need = |(index, &quota): (usize, &Quota)| {
             let first: Cost = first_costs.0[index];
@@ -118,8 +127,8 @@ impl RecordHistory {
         !self.sizes_vary && self.last_size() == 1
     }
 
-    /// Chooses the size of the next lease, for the records in `backlog` that follow those covered
-    /// by the run's current leases. `held` yields the number of units left in each current lease.
+    /// Chooses the size of the run's next lease. `backlog` describes the waiting records, and
+    /// `held` yields the number of units left in each lease that the run already holds.
     pub fn next_lease_size(
         &mut self,
         backlog: Backlog,
@@ -129,8 +138,9 @@ impl RecordHistory {
         if self.max_recent_size <= limits.offered / MANY_RECORDS {
             return LeaseSize::Any;
         }
-        // Each held lease covers as many whole records as fit in it. The new lease starts with the
-        // record after those, and `last` is the record within which a full-size lease would end.
+        // Skip the whole records that fit in the leases already held. `first` is then the first
+        // record of the new lease, and `last` is the record in which a lease of the usual size
+        // would end.
         let mut start = 0;
         for units in held {
             start = self.record_at(backlog, start + units).start;
@@ -139,11 +149,11 @@ impl RecordHistory {
         let last = self.record_at(backlog, start + limits.offered.min(limits.wanted));
         self.max_recent_size = self.max_recent_size.max(last.end - last.start);
         if self.sizes_vary {
-            self.max_visible = self.max_visible.max(last.end);
+            self.max_known_total = self.max_known_total.max(last.end);
         }
 
-        let is_out_of_sight = last.is_empty() && last.start < backlog.units;
-        if is_out_of_sight && self.should_guess(&limits) {
+        let is_beyond_known_records = last.is_empty() && last.start < backlog.units;
+        if is_beyond_known_records && self.should_lease_blindly(&limits) {
             return LeaseSize::Any;
         } else if first.is_empty() {
             return LeaseSize::Unknown;
@@ -153,35 +163,36 @@ impl RecordHistory {
             let before_last = last.start - start;
             LeaseSize::WholeRecords { min_units: units, max_units: units, before_last }
         } else {
-            // The ledger would not grant all of `last`, so end the lease before that record, unless
-            // it is the only record.
+            // The ledger's usual lease ends in the middle of the record `last`, so ask for a lease
+            // that ends just before that record. The lease always includes the record `first`.
             let (min_units, max_units) = (first.end - start, last.start.max(first.end) - start);
             LeaseSize::WholeRecords { min_units, max_units, before_last: 0 }
         }
     }
 
-    /// Returns whether to lease time for records that the bucket cannot show yet, by comparing
-    /// rough estimates of the share of the rate that is lost. Guessing wastes up to one record per
-    /// lease. Waiting for the records can leave the schedule empty for a round trip each time the
-    /// run has sent all visible records.
-    fn should_guess(&self, limits: &LeaseLimits) -> bool {
-        let loss_by_guessing = self.max_recent_size as f64 / limits.offered as f64;
-        let loss_by_waiting = limits.per_round_trip as f64 / (2 * self.max_visible.max(1)) as f64;
-        // The leases of a run that is alone adjoin, and a record can span two adjoining leases, so
-        // guessing wastes nothing.
-        let acceptable = if limits.is_alone { MAX_GUESSING_LOSS } else { loss_by_waiting };
-        loss_by_guessing <= acceptable.clamp(MIN_GUESSING_LOSS, MAX_GUESSING_LOSS)
+    /// Returns whether to ask now for a lease for records whose sizes are not known yet, instead of
+    /// waiting to learn their sizes. The run picks whichever is estimated to lose less of the rate.
+    /// Asking now wastes up to one record per lease. Waiting can leave the rate unused for a round
+    /// trip whenever the known records run out.
+    fn should_lease_blindly(&self, limits: &LeaseLimits) -> bool {
+        let loss_if_blind = self.max_recent_size as f64 / limits.offered as f64;
+        let loss_if_waiting =
+            limits.per_round_trip as f64 / (2 * self.max_known_total.max(1)) as f64;
+        // If no other run uses the bucket, each lease starts where the previous lease ends. A
+        // record can span two such leases, so a lease that ends in mid-record wastes nothing.
+        let acceptable = if limits.is_alone { MAX_BLIND_LOSS } else { loss_if_waiting };
+        loss_if_blind <= acceptable.clamp(MIN_BLIND_LOSS, MAX_BLIND_LOSS)
     }
 
-    /// Returns the start and end of the record at `offset` in `backlog`. If all records so far have
-    /// had the same size, the records that the bucket cannot show yet are assumed to have that size
-    /// too.
+    /// Returns the byte range of the record at `offset` in `backlog`, or an empty range if that
+    /// record's size is unknown. If all records so far have had the same size, as with `--chunk`,
+    /// unknown records are assumed to have that size too.
     fn record_at(&self, backlog: Backlog, offset: u64) -> Range<u64> {
-        let visible = (backlog.record_at)(offset);
-        if self.sizes_vary || !visible.is_empty() {
-            return visible;
+        let known = (backlog.record_at)(offset);
+        if self.sizes_vary || !known.is_empty() {
+            return known;
         }
-        let start = offset - (offset - visible.end) % self.last_size();
+        let start = offset - (offset - known.end) % self.last_size();
         start.min(backlog.units)..(start + self.last_size()).min(backlog.units)
     }
 }

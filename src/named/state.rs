@@ -19,7 +19,8 @@ pub enum ClientState {
     Wanting(Want),
     /// The ledger has answered a request for a lease with `Answer::Later`.
     Queued {
-        /// The waiting records, or `None` until the writer has described them again.
+        /// The waiting records. `None` if that description is out of date, until the writer's next
+        /// `deadline` call.
         want: Option<Want>,
         /// When the ledger first told the run to wait. This time is the run's place in the queue.
         since: StoreTime,
@@ -68,8 +69,8 @@ impl ClientState {
         }
     }
 
-    /// Stops the run from asking for a lease until the next `set_want`. A queued run keeps its
-    /// place.
+    /// Forgets the waiting records, so that the run asks for no lease until the next `set_want`. A
+    /// run that the ledger has told to wait keeps its place in the queue.
     pub fn forget_want(&mut self) {
         match self {
             Self::Wanting(_) => *self = Self::Idle,
@@ -101,8 +102,9 @@ impl ClientState {
 
     /// Records that the ledger has granted a lease, so that the run is no longer queued.
     pub fn leave_queue(&mut self) {
-        // The new lease covers the records that were measured for it. The size of the following
-        // lease is unknown until the writer shows its records again.
+        // `next_lease` was the size of the records for the lease that has just been granted. The
+        // following lease is for other records, whose sizes are unknown until the writer's next
+        // `deadline` call.
         if let Some(Want { next_lease: size @ LeaseSize::WholeRecords { .. }, .. }) =
             self.want_mut()
         {

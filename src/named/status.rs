@@ -77,8 +77,8 @@ impl BucketStatus {
             end.filter(|&end| now < end && end < StoreTime::NEVER)
                 .map(|end| end.since(now).as_secs_f64())
         };
-        // The adapted rate is not shown once it has risen above the runs' own rate, because it then
-        // has no effect.
+        // Show the rate that `--adapt` has found only while that rate slows the runs. Once it
+        // exceeds the runs' own rate, it has no effect.
         let holds_back = |found: &Rate| {
             ledger.rate.is_none_or(|last| {
                 last.unit() == Unit::Bytes || found.time_for(1) >= last.time_for(1)
@@ -95,7 +95,7 @@ impl BucketStatus {
             rate_for_s: seconds_left(rate_end),
             quotas: ledger.quotas.iter().map(|it| QuotaStatus::of(ledger, it.0, now)).collect(),
             adapted_rate: ledger.adapted.rate.filter(holds_back).map(rounded_rate),
-            refused_for_s: seconds_left(ledger.adapted.refusal.map(|refusal| refusal.until)),
+            refused_for_s: seconds_left(ledger.adapted.pause.map(|pause| pause.until)),
         }
     }
 }

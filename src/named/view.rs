@@ -9,13 +9,14 @@ use crate::pace::Time;
 
 /// How often a run reads the ledger to look for new orders.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// The poll interval when the ledger's list of runs is full. With that many runs, polls would
-/// otherwise be most of the store's load.
+/// How often a run reads the ledger when `MAX_LISTED` or more runs share the bucket. With that many
+/// runs, polls at the normal interval would be most of the store's load.
 const CROWDED_POLL_INTERVAL: Duration = Duration::from_millis(180);
 
 /// What a run knows about the store as of its latest round trip.
 pub struct LedgerView {
-    /// The most recent ledger that the store returned without having lost any state.
+    /// The ledger from the latest round trip. If the store loses state, this field keeps the copy
+    /// from before the loss.
     pub ledger: Ledger,
     pub clock: StoreClock,
     /// Whether the store has lost state that `ledger` still has. If so, the run's next request
@@ -27,13 +28,13 @@ pub struct LedgerView {
 
 /// The differences between a newly read ledger and the one that the run had before.
 pub struct Changes {
-    /// Whether the booked schedule is invalid, because the orders have changed or the store's clock
-    /// has been set back.
+    /// Whether the run's leases are no longer valid, because the orders have changed or the store's
+    /// clock has been set back.
     pub schedule_restarted: bool,
     /// Whether the usage of any quota has changed.
     pub quotas: bool,
     /// Whether a pause under `--adapt` has started, changed or ended.
-    pub refusal: bool,
+    pub pause: bool,
 }
 
 impl LedgerView {
@@ -46,10 +47,9 @@ impl LedgerView {
         }
     }
 
-    /// Replaces the local copy with `ledger`, and returns what has changed. If `ledger` shows that
-    /// the store has lost state, keeps the old copy, sets `must_restore` and returns `None`.
-    /// `was_restored` says that `ledger` is the store's reply to a `Request::Restore` from this
-    /// run.
+    /// Replaces the local copy with `ledger`, and returns what has changed. If the store has lost
+    /// state, keeps the old copy instead, sets `must_restore` and returns `None`. That check is
+    /// skipped if `was_restored` is set, which means that the run has just sent its copy back.
     pub fn update(
         &mut self,
         mut ledger: Ledger,
@@ -67,7 +67,7 @@ impl LedgerView {
         let changes = Changes {
             schedule_restarted: has_new_orders || reading.store_time < self.ledger.changed_at,
             quotas: ledger.quotas != self.ledger.quotas,
-            refusal: ledger.adapted.refusal != self.ledger.adapted.refusal,
+            pause: ledger.adapted.pause != self.ledger.adapted.pause,
         };
         self.ledger = ledger;
         Some(changes)

@@ -50,8 +50,9 @@ impl RedisAddress {
                 wrong()
             }
         })?;
-        // A password that contains `#` is split there, and its remainder, up to the `@`, would be
-        // shown in messages as the bucket's name. So a name must not contain `@`.
+        // If the password in a URL contains `#`, the rest of the password would be taken for the
+        // bucket's name and shown in messages. Such a name always contains the `@` that ends the
+        // password, so reject names with `@`.
         if name.is_empty() || name.contains('@') {
             return Err(wrong());
         }

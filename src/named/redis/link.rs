@@ -82,8 +82,9 @@ impl Link {
         self.connection.take_if(|connection| connection.send(command).is_err());
     }
 
-    /// Sends `command` to the current node, connecting first if necessary. `is_migrating` says that
-    /// an ASK redirection led to this node, so that the command must be preceded by ASKING.
+    /// Sends `command` to the current node, connecting first if necessary. `is_migrating` means
+    /// that Redis is moving the key to this node and has redirected the command with ASK. The node
+    /// then requires an ASKING command first.
     fn try_query(&mut self, command: &Cmd, is_migrating: bool) -> RedisResult<Response> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
@@ -248,8 +249,9 @@ impl NodeConnection {
         self.socket.flush()
     }
 
-    /// Returns the reply to the most recent command, not counting the last `later` commands, and
-    /// discards any earlier unread replies. The returned value may be an error reply from Redis.
+    /// Reads the reply to one pipelined command, and discards any earlier unread replies. `later`
+    /// is the number of commands that were sent after that command. The returned value may be an
+    /// error reply from Redis.
     fn receive(&mut self, later: usize) -> RedisResult<Value> {
         loop {
             let value = self.parser.parse_value(Uninterrupted(&mut *self.socket))?;

@@ -25,8 +25,9 @@ use super::request::Answer;
 use super::store::{RoundTrip, Store};
 
 const SCRIPT: &str = include_str!("round_trip.lua");
-/// A run sends a checkpoint when its request makes the number of requests in the journal a multiple
-/// of this value. A run also sends a checkpoint when it ends.
+/// Whenever the journal in Redis has grown by this many requests, the run that appended the last
+/// request shortens the journal by sending a checkpoint. A run also sends a checkpoint when it
+/// ends.
 const CHECKPOINT_EVERY: usize = 4;
 /// How long Redis keeps a key after its last lease and its last order have ended.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400 + 3600);
@@ -41,9 +42,11 @@ pub struct RedisStore {
     pending_checkpoint: Option<Checkpoint>,
 }
 
+/// A ledger that replaces the start of the journal in Redis, so that runs have fewer requests to
+/// replay.
 struct Checkpoint {
-    /// The end of the journal text that `ledger` replaces. The script searches for these bytes, and
-    /// keeps any requests that other runs have appended after them.
+    /// The last bytes of the part of the journal that `ledger` replaces. The Lua script searches
+    /// for these bytes, and keeps any requests that other runs have appended after them.
     replaced_tail: Vec<u8>,
     ledger: Ledger,
 }
@@ -66,9 +69,10 @@ impl Store for RedisStore {
             if was_applied {
                 self.note_checkpoint(&journal, &ledger);
             } else if request.is_some() && !is_order_for_unused_bucket {
-                // The script appended nothing, because the key is empty, damaged or in an older
-                // format. Try again with a ledger to store first. An empty key may mean that Redis
-                // lost its data, so quotas stay closed while other runs restore their usage.
+                // The Lua script did not append the request, because the key is empty, damaged or
+                // in an older format. Try again, and have the script store a current ledger first.
+                // An empty key may mean that Redis lost its data, so quotas allow nothing until
+                // other runs have had time to restore their usage.
                 if ledger.is_unused() {
                     ledger.quotas_known_at = now + RECOVERY;
                 }

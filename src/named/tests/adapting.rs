@@ -24,7 +24,8 @@ fn server(limit: u64) -> (Server, Rc<Cell<u64>>) {
 
 #[test]
 fn near_and_far_runs_find_the_limit_together() {
-    // At 5/s, the refusals of the first seconds are a large share of two minutes' tries.
+    // A run is refused several times while it first searches for the limit. At 5/s there are few
+    // tries in total, so those refusals are a larger share.
     for (limit, most_refused) in [(5, 0.045), (20, 0.03), (50, 0.03)] {
         for round_trips in [[0, 0, 0], [0, 30, 30], [100, 100, 100]] {
             let (server, accepted) = server(limit);
@@ -85,7 +86,8 @@ fn a_clock_that_goes_back_does_not_hold_up_a_run_that_adapts() {
     assert!(network.run_until(ms(3000)).shares(per_second(100), ms(1500), ms(3000)).0 > 0.95);
 }
 
-/// The notice at the end of a pause gives this rate, before the store has been told of it.
+/// The notice at the end of an `--adapt` pause states the new rate, so `pacer` must return that
+/// rate before the store has been told of it.
 #[test]
 fn the_rate_that_a_run_has_found_is_its_own_at_once() {
     let mut client = LeaseClient::new(ClientSettings {

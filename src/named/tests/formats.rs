@@ -59,8 +59,9 @@ fn files_of_0_3_0_are_read_whole() {
     assert_eq!(seconds(&migrated("0.3.0-file-refused", None), "refused_for_s"), 3601.0);
 }
 
-/// Runs of different releases may share a journal, so they must write the same requests and compute
-/// the same ledger from them. Each checkpoint is the ledger that 0.3.0 computed from the journal.
+/// Runs of different releases may share a journal in Redis, so they must write the same requests
+/// and compute the same ledger. Each expected ledger here is the one that 0.3.0 computed from the
+/// journal.
 #[test]
 #[cfg(feature = "redis")]
 fn journals_of_0_3_0_replay_to_the_same_ledger() {

@@ -29,7 +29,8 @@ pub struct Run {
     pub cost: Cost,
     /// The lengths of the input's lines, repeated endlessly. If empty, all have `record` units.
     pub lines: Vec<u64>,
-    /// The bytes in one read. The limit is shown the lines up to the end of the current read.
+    /// The number of bytes in one read. The client knows the sizes of the lines up to the end of
+    /// the current read.
     pub read_size: u64,
     /// The offsets in the input at which the unsent lines of the current read end.
     line_ends: VecDeque<u64>,

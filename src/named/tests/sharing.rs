@@ -44,7 +44,8 @@ fn near_and_far_runs_get_equal_shares() {
 
 #[test]
 fn five_hundred_runs_take_turns_in_order() {
-    // One turn for each run takes longer than the second that a run may book ahead.
+    // A run may book at most one second ahead. Here one turn for every run takes longer than that,
+    // so the runs have to queue.
     let rate = per_second(400);
     let mut network = network(rate, [NEAR, 30 * MS].repeat(250));
     let (used, least) = network.run_until(ms(15_000)).shares(rate, ms(1500), ms(15_000));

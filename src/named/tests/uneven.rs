@@ -46,7 +46,7 @@ fn uneven_lines_reach_97_percent_of_a_byte_rate() {
     }
 }
 
-/// With keys or a command, the bucket shows the limit one line at a time.
+/// With keys or a command, the run knows the size of only its next line when it asks for a lease.
 #[test]
 fn far_runs_keep_most_of_the_rate_when_they_see_few_lines() {
     let (rate, mut random) = (bytes_per_second(100_000), fastrand::Rng::with_seed(1));
