@@ -28,13 +28,13 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l generate -d '
 bash\t''
 zsh\t''
 fish\t''"
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s b -l burst -d 'Let this much leave at once after a lull' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s b -l burst -d 'Let this much leave at once after idling' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l quota -d 'At most AMOUNT in any WINDOW: 100/2min' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l name -d 'Share the limits with runs of this name' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s D -l delimiter -d 'Records end in this byte: \'\\r\', \';\'' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l chunk -d 'Records are chunks of this size' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s F -l field-separator -d 'Split columns at TEXT instead of blanks; \\t is a tab' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s c -l capacity -d 'How much may wait: 500, 4MiB or 2s' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s c -l capacity -d 'How much input may wait: 500, 4MiB or 2s' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l overflow -d 'When full: block, drop-newest, drop-oldest or fail' -r -f -a "block\t''
 drop-newest\t''
 drop-oldest\t''
@@ -53,7 +53,7 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l mark -d 'Show
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s j -l jobs -d 'How many jobs run at once [default: 1]' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s n -l batch -d 'Give up to N records to one job' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l jobs-per-key -d 'How many jobs of one key run at once' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s I -l replace -d 'Use TEXT in place of {}, and treat all braces as text' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s I -l replace -d 'Use TEXT in place of {}, and treat other markers as text' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l tag -d 'Start each line of output with its record' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l timeout -d 'End a command that runs longer than this' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l retries -d 'Start a failed job again, up to N times' -r
@@ -63,8 +63,8 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l refused -d 'F
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l halt-after -d 'Stop after N jobs in a row have failed' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l done -d 'List jobs that succeed, and skip those listed' -r -F
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l joblog -d 'Append a line of JSON to FILE for each try' -r -F
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l replay -d 'Records arrive at the times written in them' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l time-field -d 'Where --replay finds a record\'s time' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l replay -d 'Make each record arrive at its own timestamp' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l time-field -d 'The field that holds the timestamp for --replay' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l time-format -d 'The layout of the timestamps for --replay, as a strftime format' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s t -l timestamp -d 'Stamp each record; KIND: wait, level, iso, local, %T' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l stats -d 'Print a summary on stderr at the end' -r -f -a "text\t''
@@ -75,10 +75,10 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l lines -d 'Kee
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l csv -d 'Records are CSV rows: {city} in a command is a cell'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l header -d 'Treat the first CSV row as a header, even if no column is named'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l json -d 'Records are JSON: {.user.id} in a command is a value'
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s d -l drop -d 'Drop what does not fit, and do not block'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s d -l drop -d 'Drop what does not fit, instead of blocking'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l hold -d 'Send a record only when the previous one has been read'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l write-ahead -d 'Turn --hold off, even for xargs and parallel'
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s k -l keep-order -d 'Write the outputs in input order'
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s k -l keep-order -d 'Write the results in input order'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l line-buffer -d 'Write each line of a job\'s stdout as it comes'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l stdin -d 'Give the record to the job as its stdin'
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l adapt -d 'Find the rate that the server allows, up to RATE'
@@ -94,7 +94,7 @@ complete -c leaky -n "__fish_leaky_using_subcommand wait" -l name -d 'The bucket
 complete -c leaky -n "__fish_leaky_using_subcommand wait" -l timeout -d 'If the wait would be longer than this, exit 3 at once without using a turn' -r
 complete -c leaky -n "__fish_leaky_using_subcommand wait" -l quota -d 'Also allow at most AMOUNT in any WINDOW: 100/2min' -r
 complete -c leaky -n "__fish_leaky_using_subcommand wait" -l cost -d 'How much this turn uses of each quota that has a FIELD' -r
-complete -c leaky -n "__fish_leaky_using_subcommand wait" -s b -l burst -d 'Allow this many turns at once after a lull' -r
+complete -c leaky -n "__fish_leaky_using_subcommand wait" -s b -l burst -d 'Allow this many turns at once after idling' -r
 complete -c leaky -n "__fish_leaky_using_subcommand wait" -s q -l quiet -d 'Print errors, but no notices'
 complete -c leaky -n "__fish_leaky_using_subcommand wait" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c leaky -n "__fish_leaky_using_subcommand ctl; and not __fish_leaky_needs_name; and not __fish_seen_subcommand_from status pause resume reset rate" -s h -l help -d 'Print help'

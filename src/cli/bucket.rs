@@ -15,7 +15,7 @@ use crate::output::HoldFor;
 #[derive(Args)]
 #[command(next_help_heading = "The bucket")]
 pub struct BucketArgs {
-    /// How much may wait: 500, 4MiB or 2s
+    /// How much input may wait: 500, 4MiB or 2s
     ///
     /// The default is what RATE lets out in one second, but at least one record, and at most 4 MiB
     /// in blocking mode. In blocking mode with keys, the default is all of --max-memory, so that
@@ -32,7 +32,7 @@ pub struct BucketArgs {
     #[arg(long, value_name = "MODE", hide_possible_values = true, hide_short_help = true)]
     pub overflow: Option<OverflowMode>,
 
-    /// Drop what does not fit, and do not block
+    /// Drop what does not fit, instead of blocking
     ///
     /// Short for --overflow drop-newest.
     #[arg(short, long)]

@@ -12,9 +12,11 @@ use super::args::Cli;
 pub const TERMS: &str = "Terms:
   record   One line of input, unless an option under Records says otherwise
   bucket   The queue in which records wait; --name shares its limits among runs
+  key      A part of a record, such as a host; each key gets its own RATE
   turn     A moment at which the limits let a record leave or a job start
   job      COMMAND, run for one record or for one batch of records
   try      One run of a job's command; a job that is retried has several
+  refusal  A try that a server rejects for coming too fast, as with a 429
   RE       A regular expression";
 
 /// The last line of `-h`.
@@ -45,8 +47,8 @@ Examples:
   starts, but uneven network delays can bring six requests into one second.
     leaky 5/s --quota 5/s -j4 ids.txt \
       -- curl -fsSL 'https://api.example/{:url}' >> out
-  Find an API's limit, survive hangs, and resume when run again. While
-  one run has the list, --done keeps out a second run.
+  Find an API's limit, survive hangs, and resume when run again. The
+  list is locked while in use, so --done keeps out a second run.
     leaky 50/s -j16 --adapt --timeout 30s --retries 2 --done ok ids.txt \
       -- curl -fsSL -D {:headers} 'https://api.example/{:url}' >> out
   Tame a log whose entries start with a date. Keep errors and their traces:
@@ -59,7 +61,8 @@ Exit status:
   0     Success, including when records were dropped as requested
   1     Reading, writing or using a named bucket failed
   2     Bad usage
-  3     Overflow with --overflow fail, or no turn within --max-wait or --timeout
+  3     --overflow fail stopped the run, or no turn came within --max-wait
+        or the --timeout of `leaky wait`
   123   A job failed, or the server refused everything for an hour
   126   COMMAND cannot be run
   127   COMMAND was not found"#;

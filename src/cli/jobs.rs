@@ -45,11 +45,11 @@ pub struct JobArgs {
     #[arg(hide_short_help = true)]
     pub jobs_per_key: Option<NonZeroUsize>,
 
-    /// Use TEXT in place of {}, and treat all braces as text
+    /// Use TEXT in place of {}, and treat other markers as text
     #[arg(short = 'I', long, value_name = "TEXT", requires = "command", hide_short_help = true)]
     pub replace: Option<OsString>,
 
-    /// Write the outputs in input order
+    /// Write the results in input order
     ///
     /// A slow job does not stop later jobs. Their output waits in memory or in $TMPDIR. With
     /// --done, jobs whose output was waiting for an interrupted job run again on a resume, to keep

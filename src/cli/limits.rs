@@ -13,7 +13,7 @@ use crate::pace::{MOST_QUOTAS, Pacer, Rate, Unit};
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitArgs {
-    /// Let this much leave at once after a lull
+    /// Let this much leave at once after idling
     ///
     /// Give a count for a rate in records, or a size for a rate in bytes. The allowance builds up
     /// at RATE while no records arrive. The default is one record.

@@ -43,7 +43,7 @@ pub enum NamedCommand {
         #[arg(long, value_name = "N", value_parser = cost)]
         cost: Option<Cost>,
 
-        /// Allow this many turns at once after a lull
+        /// Allow this many turns at once after idling
         #[arg(short, long, value_name = "N", value_parser = units::positive_amount)]
         burst: Option<Amount>,
 

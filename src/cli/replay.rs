@@ -11,7 +11,7 @@ use crate::input::{Columns, Field, FieldReader, ReplaySettings, TimeFormat, Time
 #[derive(Args)]
 #[command(next_help_heading = "Time and reports")]
 pub struct TimeArgs {
-    /// Records arrive at the times written in them
+    /// Make each record arrive at its own timestamp
     ///
     /// Times count from the first record, and are divided by SPEED. The timestamps' format and
     /// place are chosen from the first 100 records. ISO 8601, dates with an English month name, and
@@ -21,7 +21,7 @@ pub struct TimeArgs {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     pub replay: Option<f64>,
 
-    /// Where --replay finds a record's time
+    /// The field that holds the timestamp for --replay
     #[arg(long, value_name = "FIELD", value_parser = Field::from_str, requires = "replay", hide_short_help = true)]
     pub time_field: Option<Field>,
 

@@ -32,7 +32,7 @@ pub struct ReportArgs {
     /// Show progress, if stderr is a terminal
     ///
     /// Progress is in the unit of RATE. It also shows running, failed and skipped jobs, and the
-    /// reason for a wait: a pause, a quota, a refusal, the limit of -j, or a slow reader of stdout.
+    /// reason for a wait: a pause, a quota, a refusal, the limit of -j, or a slow consumer.
     #[arg(short, long)]
     pub progress: bool,
 

@@ -36,7 +36,7 @@ Signals:
   SIGTSTP           Ctrl-Z suspends the running jobs too.
   SIGKILL           Running jobs continue, and --timeout no longer applies.
   SIGUSR1           leaky prints the summary of --stats, and continues.
-  SIGPIPE           When the reader of stdout has exited, leaky ends quietly by
+  SIGPIPE           When the consumer of stdout exits, leaky ends quietly by
                     this signal, as cat does. If SIGPIPE is ignored, as under
                     systemd, leaky reports a write error.
 
