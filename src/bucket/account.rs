@@ -88,8 +88,7 @@ impl Account {
         now: Time,
     ) -> bool {
         let controller = self.controller.get_or_insert_with(|| Box::new(Controller::new(started)));
-        controller.record_outcome(reply, started, now, pacer.rate());
-        controller.has_just_resumed()
+        controller.record_outcome(reply, started, now, pacer.rate())
     }
 
     /// Finishes the current turn. A turn is charged before it is written, so a slow write makes the

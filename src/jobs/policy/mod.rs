@@ -304,7 +304,8 @@ impl Policy {
     /// Returns the reply for the controller about a try that the server did not refuse.
     fn reply_unless_refused(&mut self, ended: &Try) -> Option<Reply> {
         // An exempt job starts without asking the controller, which would mistake the job's reply
-        // for the reply to its probe.
+        // for the reply to its probe. A refusal of an exempt job is reported all the same, because
+        // it shows that the server is still refusing, and its Retry-After applies to every job.
         if !self.adapts() || ended.job.segment().role == Role::Exempt {
             None
         } else if ended.has_succeeded() {

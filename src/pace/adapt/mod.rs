@@ -69,7 +69,9 @@ const MOST_CLIMB_STEPS: u64 = 10_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reply {
     Success,
-    /// The try failed for a reason that says nothing about the rate, such as a 404.
+    /// The try failed for a reason that says nothing about the rate: an error such as a 404, or a
+    /// refusal that is explained by the record or by a reported limit. The try counts as accepted,
+    /// so that it does not lower the measured rate.
     Failure,
     /// The server said that tries are coming too fast, as with a 429.
     Refusal {
@@ -154,10 +156,20 @@ impl Controller {
 
     /// Records the server's `reply` to the try that began at `started`, and adjusts the rate.
     /// `ceiling` is the rate that the user gave.
-    pub fn record_outcome(&mut self, reply: Reply, started: Time, now: Time, ceiling: Rate) {
+    /// Returns whether the reply ends a pause.
+    pub fn record_outcome(
+        &mut self,
+        reply: Reply,
+        started: Time,
+        now: Time,
+        ceiling: Rate,
+    ) -> bool {
         let ceiling = per_second(ceiling);
         match reply {
-            Reply::Success if self.is_probe(started) => return self.resume(started, now, ceiling),
+            Reply::Success if self.is_probe(started) => {
+                self.resume(started, now, ceiling);
+                return true;
+            }
             Reply::Success | Reply::Failure => {
                 self.cycle.accepted += 1;
                 self.errors.record_accepted();
@@ -179,6 +191,7 @@ impl Controller {
             }
         }
         self.cycle.latest = self.cycle.latest.max(started);
+        false
     }
 
     /// Records that a try which bypasses this controller uses the server at `now`, so that the time
@@ -231,11 +244,6 @@ impl Controller {
     /// Returns whether a refusal has paused the tries, so that only probes may start.
     pub fn is_paused(&self) -> bool {
         self.pause.is_some()
-    }
-
-    /// Returns whether the last reply ended a pause.
-    pub fn has_just_resumed(&self) -> bool {
-        self.estimate.is_some() && !self.is_paused() && self.cycle.accepted == 0
     }
 
     /// Returns the end of the [deferral](Self::defer) that is in force at `now`, if any.

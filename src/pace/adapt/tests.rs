@@ -98,6 +98,15 @@ fn two_refusals_at_the_very_start_do_not_keep_the_rate_low() {
 }
 
 #[test]
+fn only_the_reply_that_ends_a_pause_says_so() {
+    let mut controller = refused_with(REFUSAL);
+    let probe = controller.deadline();
+    controller.charge(probe);
+    assert!(controller.record_outcome(Reply::Success, probe, probe, per_second(100)));
+    assert!(!controller.record_outcome(REFUSAL, ms(1), probe, per_second(100)));
+}
+
+#[test]
 fn a_single_503_with_a_retry_after_starts_a_pause() {
     let controller = refused_with(Reply::Unavailable { retry_after: Some(SECOND) });
     assert_eq!((controller.deadline(), controller.is_paused()), (ms(1_010), true));
