@@ -195,15 +195,14 @@ impl LeaseClient {
         let is_first_view = self.ledger().is_unused();
         let was_restored = matches!(request, Some(Request::Restore(_)));
         let Some(changes) = self.view.update(trip.ledger, trip.clock, was_restored) else {
-            // The store has lost state, and may have no record of this run's leases. Refunding
-            // those leases could then give back time or quota that other runs have used.
-            self.cancel_leases();
-            self.leases.report.refunds.clear();
+            // The store has lost state. The run's next request will restore it.
+            self.leases.forfeit_all();
             return Ok(());
         };
         self.ledger().check_unit(self.settings.pacer.rate())?;
         if changes.schedule_restarted {
-            self.cancel_leases();
+            self.leases.cancel_all();
+            self.leases.release_cancelled();
             // An order may switch the rate between counting records and counting bytes. The sizes
             // of the waiting records would then be wrong, so forget them until the writer's next
             // `deadline` call.
@@ -283,11 +282,6 @@ impl LeaseClient {
             (None, Some(held)) => held.lease.unused_from(),
             (None, None) => self.ledger().free_at(self.pacer().rate()),
         })
-    }
-
-    fn cancel_leases(&mut self) {
-        self.leases.cancel_all();
-        self.leases.release_cancelled();
     }
 
     /// Returns whether the store must hear from the run at once: to restore lost state, or to tell

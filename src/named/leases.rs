@@ -4,6 +4,7 @@
 //! room for the whole record. And a run that wakes up late may overrun the end of its lease only by
 //! a small *tolerance*, because the time after a lease belongs to another run.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
@@ -58,6 +59,8 @@ pub struct HeldLease {
     pub granted_units: u64,
     /// Whether the lease must not be used any more, for example because of a new order.
     pub is_cancelled: bool,
+    /// Whether the unused part of the lease may be refunded; see [`Leases::forfeit_all`].
+    is_refundable: bool,
 }
 
 impl HeldLease {
@@ -91,6 +94,7 @@ impl Leases {
             pacer: Pacer::new(lease.rate, lease.burst),
             granted_units: lease.units,
             is_cancelled: false,
+            is_refundable: true,
             lease,
         });
     }
@@ -137,9 +141,8 @@ impl Leases {
             if !held.has_quota_for(costs) {
                 self.release(0);
             } else if first > self.adjoining_leases().0 {
-                // The record has more units than the leases have left. If two leases adjoin, the
-                // later one is refunded first, so that the ledger can take back both.
-                self.last_exhausted = self.release(usize::from(self.next_lease_adjoins()));
+                // The record has more units than the leases have left.
+                self.last_exhausted = self.release(0);
             } else if first > self.units_allowed_at(self.tolerance(first), now) {
                 // The run is so late that sending the record now would crowd the next run's turn.
                 self.release_missed(0, since);
@@ -269,6 +272,18 @@ impl Leases {
         self.peak = StoreTime::LONG_AGO;
     }
 
+    /// Cancels every held lease without a refund, and discards the refunds that are still unsent.
+    /// A store that has lost state may have no record of these leases, so a refund could give back
+    /// time or quota that other runs have used.
+    pub fn forfeit_all(&mut self) {
+        self.report.refunds.clear();
+        for held in &mut self.held {
+            held.is_refundable = false;
+        }
+        self.cancel_all();
+        self.release_cancelled();
+    }
+
     /// Releases the leases that are cancelled or have expired by `now`, except a lease that the
     /// writer is using for a turn. `ready_since` is the time from which records have been waiting,
     /// or `NEVER` if none is waiting.
@@ -319,9 +334,12 @@ impl Leases {
         let held = self.held.remove(index)?;
         let Lease { units, end, expires_at, ref costs, .. } = held.lease;
         let costs: Vec<_> = costs.iter().copied().filter(|&(_, cost)| cost > Cost::ZERO).collect();
-        if units > 0 || !costs.is_empty() {
+        if held.is_refundable && (units > 0 || !costs.is_empty()) {
             let from = held.lease.unused_from();
             self.report.refunds.push(Refund { from, end, costs, expires_at });
+            // The ledger can take back time only from the end of the booked schedule, so the
+            // latest lease must be refunded first.
+            self.report.refunds.sort_by_key(|refund| Reverse(refund.end));
         }
         // The ledger counted this lease as one turn for `ctl status`. Take that turn back if the
         // lease was never used.

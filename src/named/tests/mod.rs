@@ -3,6 +3,7 @@
 mod adapting;
 mod formats;
 mod network;
+mod refunds;
 mod sharing;
 mod steering;
 mod uneven;
