@@ -48,7 +48,7 @@ pub struct ClientSettings {
     /// Whether `--overflow` drops records or fails, instead of blocking the producer. The run then
     /// needs a fresh copy of the ledger to decide whether an arriving record fits, so it polls the
     /// store even when it has nothing to send.
-    pub drops_records: bool,
+    pub is_nonblocking: bool,
     /// The end of the `--timeout` of `leaky wait`. The run accepts no turn after this time.
     pub gives_up_at: Option<Time>,
 }
@@ -56,7 +56,7 @@ pub struct ClientSettings {
 impl ClientSettings {
     /// Returns the settings of a run that has only a rate and a burst.
     pub fn new(pacer: Pacer) -> Self {
-        Self { pacer, quotas: Vec::new(), adapts: false, drops_records: false, gives_up_at: None }
+        Self { pacer, quotas: Vec::new(), adapts: false, is_nonblocking: false, gives_up_at: None }
     }
 }
 
@@ -105,7 +105,7 @@ impl LeaseClient {
     /// Returns whether an outage of the store would affect the run now: a record is waiting, or the
     /// run needs a fresh ledger to decide which records to drop.
     pub(super) fn needs_store(&self) -> bool {
-        self.state.want().is_some() || self.settings.drops_records
+        self.state.want().is_some() || self.settings.is_nonblocking
     }
 
     /// Returns whether to wake the writer after a poll of the store. The writer must call

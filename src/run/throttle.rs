@@ -118,7 +118,7 @@ fn overall_limit(
     let client = LeaseClient::new(ClientSettings {
         quotas: settings.quotas.iter().map(|rule| rule.quota).collect(),
         adapts: settings.adapts_overall_rate(),
-        drops_records: settings.overflow != Overflow::Block,
+        is_nonblocking: settings.overflow != Overflow::Block,
         ..ClientSettings::new(settings.overall)
     });
     Ok(Box::new(Session::new(name, client, console.clone()).start(writer)?))
