@@ -25,7 +25,7 @@ const AUTOMATIC: [(&str, &str); 23] = [
     ("Docker", r#"{"log":"up\n","stream":"stdout","time":"@%FT%T%.9fZ@"}"#),
     ("CRI", "@%FT%T%.9fZ@ stdout F up"),
     ("PostgreSQL", "@%F %T%.3f %Z@ [71] LOG:  checkpoint starting: time"),
-    ("MariaDB", "@%F %k:%M:%S@ 0 [Note] InnoDB: Buffer pool(s) load completed"),
+    ("MariaDB", "@%F %k:%M:%S@ 0 [Note] InnoDB: Buffer pool(s) load completed at 270201  9:00:00"),
     ("Redis", "71:M @%d %b %Y %T%.3f@ * Ready to accept connections tcp"),
     ("Tomcat", "@%d-%b-%Y %T%.3f@ INFO [main] org.apache.catalina.startup.Catalina.start up"),
     ("Tomcat 7", "@%b %d, %Y %-I:%M:%S %p@ org.apache.catalina.startup.Catalina start\nINFO: up"),
@@ -35,7 +35,7 @@ const AUTOMATIC: [(&str, &str); 23] = [
 ];
 
 /// Logs that are refused, each with the option that the refusal advises.
-const ADVISED: [(&str, &str, &str); 12] = [
+const ADVISED: [(&str, &str, &str); 15] = [
     (
         "journalctl -o json",
         r#"{"__REALTIME_TIMESTAMP":"@%s%6f@","MESSAGE":"up"}"#,
@@ -48,7 +48,10 @@ const ADVISED: [(&str, &str, &str); 12] = [
     ("strace -f -tt", "4711 @%T%.6f@ close(3) = 0", "--time-format %H:%M"),
     ("log4j default", "@%T%.3f@ [main] ERROR Shop - no", "--time-format %H:%M"),
     ("old MariaDB", "@%y%m%d %k:%M:%S@ [Note] up", "--time-format '%y%m%d %H:%M'"),
-    ("Hadoop", "@%y%m%d %H%M%S@ 148 INFO dfs.DataNode: up", "--time-format '%y%m%d %H%M%S'"),
+    ("Spark", "@%y/%m/%d %T@ INFO Executor: up", "--time-format '%y/%m/%d %H:%M'"),
+    ("Gin", "[GIN] @%Y/%m/%d - %T@ | 200 |", "--time-format '%Y/%m/%d - %H:%M'"),
+    ("glog", "I@%Y%m%d %T%.6f@ 71 main.cc:21] up", "--time-format '%Y%m%d %H:%M'"),
+    ("HDFS", "@%y%m%d %H%M%S@ 148 INFO dfs.DataNode: up", "--time-format '%y%m%d %H%M%S'"),
     ("US CSV", "7,@%-m/%-d/%Y %-I:%M:%S %p@,9.50", "--time-format '%m/%d/%Y %H:%M'"),
     ("British CSV", "7,@%d/%m/%Y %T@,9.50", "--time-format '%d/%m/%Y %H:%M'"),
     ("German CSV", "7;@%d.%m.%Y %T@;9,50", "--time-format '%d.%m.%Y %H:%M'"),

@@ -9,22 +9,27 @@ use jiff::{SignedDuration, Timestamp};
 
 /// One second, in nanoseconds.
 pub const SECOND: i64 = 1_000_000_000;
-/// The records of a log may be out of order by this many seconds before that counts as a step back.
+/// Threads log slightly out of order, so a timestamp may be this many seconds earlier than the
+/// previous one. A larger step back means that the log, or the clock, has gone back in time.
 pub const MAX_DISORDER_S: i64 = 300;
 const DAY_S: i64 = 86_400;
 
-/// The value of a timestamp, or of the seconds within a timestamp.
+/// A time that was read from a log: either a whole timestamp, or only its seconds part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogTime {
-    /// Nanoseconds since 1970 or, for the seconds alone, since the start of the minute.
+    /// Nanoseconds since 1970 for a whole timestamp, or since the start of the minute for a seconds
+    /// part.
     pub ns: i64,
     /// Whether the time is written more precisely than in whole seconds.
     pub has_fraction: bool,
 }
 
-/// A valid date and time as it is written, without the seconds.
+/// The date, hour and minute of a timestamp, exactly as the log gives them. The year, the date and
+/// the zone may be missing.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct WrittenMinute {
-    /// The date, in the leap year 2000 unless `has_year`. `None` if only a time of day is written.
+    /// The date, or `None` if the log gives only a time of day. If the log gives no year, the
+    /// placeholder year is 2000, in which 29 February is valid.
     date: Option<Date>,
     has_year: bool,
     time: Time,
@@ -35,7 +40,8 @@ pub struct WrittenMinute {
 }
 
 impl WrittenMinute {
-    /// Returns `None` if there is no such date or time. `is_pm` is `None` on a 24-hour clock.
+    /// Combines the parsed parts of a timestamp. Returns `None` if the date or the time does not
+    /// exist. `is_pm` is `None` if the timestamp has neither AM nor PM.
     pub fn new(
         mut fields: BrokenDownTime,
         is_pm: Option<bool>,
@@ -64,15 +70,18 @@ fn parse_offset(zone: &str) -> Option<Offset> {
     Offset::from_seconds(hhmm / 100 * 3600 + hhmm % 100 * 60).ok()
 }
 
-/// Resolves the timestamps of one log. Each timestamp is completed from the previous timestamp.
+/// Converts the timestamps of one log to instants. A missing year or date is inferred from the
+/// previous timestamp, so the timestamps must be passed in the order of the log.
 #[derive(Clone)]
 pub struct Calendar {
     local: TimeZone,
-    /// A log that has no years is assumed to start within the year before this instant.
+    /// The latest instant at which the log can start. If the timestamps have no year, the first one
+    /// is given the last year that puts it before this instant.
     latest_start: Timestamp,
     previous: Option<ResolvedMinute>,
-    /// Seconds that are added to every result. When a log with no years reaches 29 February, the
-    /// calendar moves back to a leap year, and this correction keeps the results continuous.
+    /// A correction, in seconds, that is added to every result. If a log with no years reaches 29
+    /// February in a year that has none, the assumed year is moved back to a leap year. The
+    /// correction cancels that jump.
     leap_shift_s: i64,
 }
 
@@ -94,16 +103,17 @@ impl Calendar {
         Self { local, latest_start, previous: None, leap_shift_s: 0 }
     }
 
-    /// Looks through the log's first timestamps, so that a 29 February among them selects a leap
-    /// year from the first record on.
+    /// Checks the log's first timestamps for a 29 February with no year. If there is one, the whole
+    /// log is dated in a leap year, including the records before that day.
     pub fn preview(&mut self, minutes: impl Iterator<Item = WrittenMinute>) {
         let mut trial = self.clone();
         minutes.for_each(|minute| drop(trial.resolve(&minute)));
         self.latest_start -= SignedDuration::from_secs(trial.leap_shift_s);
     }
 
-    /// Returns the start of the minute, in nanoseconds since 1970. Fails if the zone names show
-    /// that the log was not written in the local zone.
+    /// Returns the instant of `written`, in nanoseconds since 1970. Fails if the zone name changes
+    /// (from `CET` to `CEST`, say) while the local offset does not, because the log is then from
+    /// another zone.
     pub fn resolve(&mut self, written: &WrittenMinute) -> Result<i64> {
         let civil = match written.date {
             Some(date) if written.has_year => date.to_datetime(written.time),
@@ -113,7 +123,8 @@ impl Calendar {
         let offset = match (written.offset, written.date) {
             (Some(offset), _) => offset,
             (None, Some(_)) => self.local_offset(civil, &written.zone)?,
-            // The date is unknown, so the local zone's clock changes cannot be applied.
+            // Without a date, it is unknown whether summer time applied, so the current offset is
+            // used.
             (None, None) => self.local.to_offset(self.latest_start),
         };
         let zone = written.zone.clone();
@@ -134,17 +145,19 @@ impl Calendar {
         Ok((offset.to_timestamp(civil)?.as_second() + self.leap_shift_s).saturating_mul(SECOND))
     }
 
-    /// Replaces the year of `written` with the year that follows from the previous timestamp.
+    /// Chooses the year for a timestamp that has none. This is the year of the previous timestamp,
+    /// unless the months show that the log has crossed New Year.
     fn with_year(&mut self, written: DateTime) -> Result<DateTime> {
         let latest = Offset::UTC.to_datetime(self.latest_start);
         let mut year = match self.previous.as_ref().map(|previous| previous.civil) {
             None => latest.year() - i16::from(written > latest.with().year(2000).build()?),
             Some(previous) if written.month() - previous.month() < -6 => previous.year() + 1,
-            // A record from December was logged just after a record from January.
+            // December directly after January is a step back across New Year, not a gap of 11
+            // months.
             Some(previous) if written.month() - previous.month() == 11 => previous.year() - 1,
             Some(previous) => previous.year(),
         };
-        // Only 29 February can be missing from a year.
+        // If the date is 29 February and `year` is not a leap year, the last leap year is used.
         while written.with().year(year).build().is_err() && (1900..2200).contains(&year) {
             year -= 1;
             self.leap_shift_s += i64::from(date(year, 1, 1).days_in_year()) * DAY_S;
@@ -152,11 +165,13 @@ impl Calendar {
         Ok(written.with().year(year).build()?)
     }
 
-    /// Places a time of day in the 24 hours that start one hour before the previous timestamp.
+    /// Chooses the date for a timestamp that has only a time of day. A step back of up to an hour
+    /// is taken as records out of order. A larger step back means that midnight has passed.
     fn with_date(&self, time: Time) -> Result<DateTime> {
         let earliest = match &self.previous {
             Some(previous) => previous.civil - SignedDuration::from_hours(1),
-            // The first timestamp is placed in the last 24 hours. `latest_start` is now + 26 hours.
+            // The first timestamp is assumed to be from the last 24 hours. `latest_start` is 26
+            // hours from now, so 50 hours before it is 24 hours ago.
             None => self.local.to_datetime(self.latest_start) - SignedDuration::from_hours(50),
         };
         let day =
@@ -164,8 +179,9 @@ impl Calendar {
         Ok(day.to_datetime(time))
     }
 
-    /// Returns the local zone's offset at `civil`. When the clocks go back, one hour occurs twice.
-    /// Its second pass is recognised by the zone name or, failing that, by a long step back.
+    /// Returns the local zone's UTC offset at the wall-clock time `civil`. When summer time ends,
+    /// one hour occurs twice, with two offsets. The written `zone` name decides between them.
+    /// Without a name, the later offset applies once the log's times have jumped back.
     fn local_offset(&self, civil: DateTime, zone: &str) -> Result<Offset> {
         let instants = self.local.to_ambiguous_timestamp(civil);
         let [first, second] = [instants.earlier()?, instants.later()?];

@@ -1,32 +1,32 @@
-//! Chooses the format of a log's timestamps, and their place in the record, from a sample.
+//! Chooses the format of a log's timestamps, and their place in the record, from a sample: the
+//! log's first records.
 //!
 //! A *candidate* is one format in one place. Each candidate is applied to the whole sample, and the
-//! candidate that reads the most records is chosen.
+//! candidate that finds a timestamp in the most records is chosen.
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use regex::bytes::Regex;
 
 use super::format::{Format, TimeFormat, Written};
+use super::place::{Place, SearchText, column_starts, line_start};
 
-/// The date formats that are recognised without `--time-format`, as patterns.
+/// The date formats that are recognised without `--time-format`. Each is a regular expression in
+/// which a strftime specifier stands for a part of the timestamp.
 const DATES: [&str; 4] = [
     r"%Y[-/.]%m[-/.]%d(?:[Tt_-]| )%H:%M:%S",
     r"%d(?:[-/]| )%b(?:[-/]| )%Y(?::|,? )%H:%M:%S",
     r"%b %d,? %Y,? %H:%M:%S",
     r"%b %d %H:%M:%S",
 ];
-/// Parts that may follow a time, in this order. The same text could also start the log's message,
-/// so a part is read only if every timestamp in the sample has it.
+/// The parts that may follow a time: AM or PM, a zone, a year, and a zone after the year. A message
+/// can start with similar text (`-12 degrees`), so a part counts only if every sampled time has it.
 const SUFFIXES: [&str; 4] = [" ?%p", " ?%z", " %Y", " ?%z"];
 
-/// Matches the start of a record, with an optional byte-order mark and `[`.
-pub const LINE_START: &str = r"^(?:\xEF\xBB\xBF)?\[?";
-/// Matches any position that is not in the middle of a number.
-pub const ANYWHERE: &str = r"(?:\D|\b|^)";
-/// Matches a clock time, with up to four numbers or short words in any language as its date.
+/// A regular expression for a time such as `09:00:00`, after an optional date in any language.
 const ANY_CLOCK: &str = r"(?x:
     (?:
         (?: (?: (?:[A-Za-z]|[\x80-\xFF]{2,3}){1,4} | \w?\d+ ) [-/.,\x20]+ ){0,3}  # words or numbers
@@ -35,52 +35,35 @@ const ANY_CLOCK: &str = r"(?x:
     \d\d?:\d\d:\d\d
 )";
 
-/// Compiles a regular expression that matches a clock time in any format directly after `place`.
-pub fn any_clock_after(place: &str) -> Regex {
-    constant_regex(&format!("{place}{ANY_CLOCK}"))
-}
+/// Matches a record that starts with a time, even if leaky cannot read the time's format.
+static LEADING_CLOCK: LazyLock<Regex> =
+    LazyLock::new(|| constant_regex(&format!(r"^(?:\xEF\xBB\xBF)?\[?{ANY_CLOCK}")));
 
-/// Compiles a regular expression over bytes that does not depend on the user's input.
+/// Compiles a regular expression over bytes. Panics if `expression` is invalid.
 pub fn constant_regex(expression: &str) -> Regex {
     Regex::new(&format!("(?-u){expression}")).expect("the expression is valid")
 }
 
-/// The part of a record that is searched for a timestamp.
-#[derive(Clone, Copy)]
-pub struct Haystack<'a> {
-    pub text: &'a [u8],
-    /// A timestamp must start within this many bytes of `text`, but may extend beyond them.
-    pub width: usize,
-    /// Whether the record is empty or starts with a blank, like most lines of a stack trace.
-    pub is_indented: bool,
-}
-
-/// Orders candidates: the best reads the most records, then is leftmost, then is longest.
+/// The sort key of a candidate. The candidate that finds the most timestamps is best. In a tie,
+/// the leftmost timestamp wins, and then the longest.
 pub type Rank = (usize, Reverse<usize>, usize);
 
-/// A pattern, and the timestamp that it finds in each record of the sample.
+/// One format in one place, which may turn out to describe the log's timestamps.
 pub struct Candidate {
-    pattern: String,
     pub format: Format,
+    pub place: Place,
+    /// The timestamp that was found in each record of the sample.
     pub found: Vec<Option<Written>>,
-    /// Whether indented records are never searched, because any date in them is part of a trace.
-    pub skips_indented: bool,
 }
 
 impl Candidate {
-    /// Compiles `pattern`, and applies it to each record of `sample`.
-    pub fn new(pattern: String, sample: &[Haystack], skips_indented: bool) -> Result<Self> {
-        let format = Format::new(&pattern)?;
-        let find = |record: &Haystack| {
-            let matches = format.regex.find_iter(record.text);
-            matches
-                .take_while(|it| {
-                    it.start() < record.width && !(skips_indented && record.is_indented)
-                })
-                .find_map(|found| format.parse(record.text, found))
+    /// Searches each record of `sample` for a timestamp that has this `format` and `place`.
+    pub fn new(format: Format, place: Place, sample: &[SearchText]) -> Self {
+        let find = |record: &SearchText| {
+            place.matches(&format.regex, *record).find_map(|span| format.parse(record.text, span))
         };
         let found = sample.iter().map(find).collect();
-        Ok(Self { pattern, format, found, skips_indented })
+        Self { format, place, found }
     }
 
     fn count(&self) -> usize {
@@ -88,82 +71,114 @@ impl Candidate {
     }
 
     /// Returns whether at least half of the unindented records in `sample` have a timestamp.
-    pub fn reads_half_of(&self, sample: &[Haystack]) -> bool {
-        self.count() * 2 >= sample.iter().filter(|record| !record.is_indented).count().max(1)
+    pub fn is_common_in(&self, sample: &[SearchText]) -> bool {
+        is_half_of_unindented(self.count(), sample)
     }
 
-    /// Returns the index of the first record that has a timestamp, and the timestamp's position.
-    pub fn first(&self) -> Option<(usize, Range<usize>)> {
-        self.found
-            .iter()
-            .enumerate()
-            .find_map(|(index, it)| Some((index, it.as_ref()?.span.clone())))
+    /// Returns the index of the first record that has a timestamp, and the timestamp's byte range.
+    fn first(&self) -> (usize, Range<usize>) {
+        let mut found = self.found.iter().enumerate();
+        found.find_map(|(index, it)| Some((index, it.as_ref()?.span.clone()))).unwrap_or_default()
     }
 
     pub fn rank(&self) -> Rank {
-        let span = self.first().unwrap_or_default().1;
+        let (_, span) = self.first();
         (self.count(), Reverse(span.start), span.len())
     }
 
-    /// Extends the pattern with each of `SUFFIXES` that all of its timestamps have.
-    fn with_suffixes(mut self, sample: &[Haystack]) -> Result<Self> {
-        let ends_in_field = constant_regex(r"%.(?:\)\?)?$").is_match(self.pattern.as_bytes());
-        if !self.pattern.contains("%H") || !ends_in_field {
+    /// Returns a regular expression that matches a record with a time in any format, readable or
+    /// not, in the same column as the sample's first timestamp.
+    pub fn any_clock(&self, sample: &[SearchText]) -> Regex {
+        let (index, span) = self.first();
+        let text = sample[index].text;
+        if span.start <= line_start(text) {
+            return LEADING_CLOCK.clone();
+        }
+        // The limit of 50 columns keeps the compiled expression small.
+        let column = column_starts(&text[..=span.start]).skip(1).count().min(50);
+        constant_regex(&format!(r"^\x20?(?:\S+\x20+){{{column}}}\S*?{ANY_CLOCK}"))
+    }
+
+    /// Returns whether the only date found is a header, such as `Log created 2027-01-02 09:00:00`.
+    /// The sign of a header is that log entries follow it that have no time in the same column.
+    pub fn is_only_a_header(&self, sample: &[SearchText]) -> bool {
+        if self.count() != 1 {
+            return false;
+        }
+        let any_clock = self.any_clock(sample);
+        let later = &sample[self.first().0 + 1..];
+        later.iter().any(|record| record.may_be_entry() && !any_clock.is_match(record.text))
+    }
+
+    /// Extends the format with each of `SUFFIXES` that follows all of the sample's timestamps.
+    fn with_suffixes(mut self, sample: &[SearchText]) -> Result<Self> {
+        // Nothing can be appended to a `--time-format` that has no time or ends in literal text.
+        let ends_in_specifier = constant_regex(r"%.(?:\)\?)?$");
+        if !self.format.has("%H") || !ends_in_specifier.is_match(self.format.pattern.as_bytes()) {
             return Ok(self);
         }
+        let extend = |it: &Self, suffix: &str| -> Result<Self> {
+            let format = Format::new(it.format.pattern.clone() + suffix)?;
+            Ok(Self::new(format, it.place.clone(), sample))
+        };
         let starts = |it: &Self| -> Vec<Option<usize>> {
             it.found.iter().map(|found| Some(found.as_ref()?.span.start)).collect()
         };
-        // `mid_line` may have discarded some matches, which the comparison below needs.
-        self = Self::new(self.pattern, sample, self.skips_indented)?;
         for suffix in SUFFIXES {
-            let has = |specifier: &str| self.pattern.contains(specifier);
+            let has = |specifier| self.format.has(specifier);
             if has(&suffix[suffix.len() - 2..]) || (suffix == " %Y" && (has("%y") || !has("%b"))) {
                 continue;
             }
-            let longer = Self::new(self.pattern.clone() + suffix, sample, self.skips_indented)?;
+            let longer = extend(&self, suffix)?;
             if starts(&longer) == starts(&self) {
                 self = longer;
             }
         }
-        // A zone that touches the time cannot be part of the message, so it always counts.
-        let attached_zone = if self.pattern.contains("%z") { "" } else { "%z?" };
-        Self::new(self.pattern + attached_zone, sample, self.skips_indented)
+        // A zone with no space before it, as in `09:00:00Z`, cannot be the start of a message, so
+        // it counts even if only some timestamps have it.
+        if self.format.has("%z") { Ok(self) } else { extend(&self, "%z?") }
     }
 }
 
-/// What the command line says about where the timestamps are.
+/// Returns whether `count` is at least half the number of unindented records in `sample`.
+pub fn is_half_of_unindented(count: usize, sample: &[SearchText]) -> bool {
+    count * 2 >= sample.iter().filter(|record| !record.is_indented).count().max(1)
+}
+
+/// The part of each record that is searched for a timestamp.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     /// There is no `--time-field`, so the whole record is searched.
     Record,
-    /// A `--time-field` among columns that blanks separate. A timestamp may span several columns.
-    Word,
-    /// A `--time-field` whose value contains the whole timestamp.
+    /// `--time-field` is a space-separated column. The timestamp may continue in later columns.
+    FromColumn,
+    /// `--time-field` is a field, such as a JSON value, that contains the whole timestamp.
     Value,
 }
 
-/// Returns the candidate that reads `sample` best, or `None` if no candidate qualifies.
+/// Returns the format and place that fit `sample` best, or `None` if it has no clear timestamps.
+/// If the user `stated` a `--time-format`, no other format is tried.
 pub fn choose(
-    sample: &[Haystack],
+    sample: &[SearchText],
     scope: Scope,
     stated: Option<&TimeFormat>,
 ) -> Result<Option<Candidate>> {
-    let anywhere = |pattern: &str| Candidate::new(format!("{ANYWHERE}{pattern}"), sample, false);
     let mut dates = Vec::new();
     if let Some(stated) = stated {
-        dates.push(anywhere(&stated.pattern)?);
+        dates.push(anywhere(&stated.pattern, sample)?);
     } else {
         for date in DATES.map(|date| format!("(?:%a,? )?{date}")) {
             match scope {
                 Scope::Record => {
-                    let at_start = Candidate::new(format!("{LINE_START}{date}"), sample, false)?;
-                    dates.extend(mid_line(&date, &at_start, sample)?);
-                    dates.push(at_start);
+                    let format = Format::new(date)?;
+                    dates.extend(mid_line(&format, sample));
+                    dates.push(Candidate::new(format, Place::LineStart, sample));
+                    dates.retain(|it| !it.is_only_a_header(sample));
                 }
-                Scope::Word => dates.push(anywhere(&date)?),
-                // A comma inside a value cannot start another column, so it is a decimal comma.
-                Scope::Value => dates.push(anywhere(&date.replace("%S", "%f"))?),
+                Scope::FromColumn => dates.push(anywhere(&date, sample)?),
+                // Inside one field, the comma in `09:00:00,5` cannot separate two columns. `%f`
+                // always reads such a comma as a decimal point.
+                Scope::Value => dates.push(anywhere(&date.replace("%S", "%f"), sample)?),
             }
         }
     }
@@ -174,58 +189,68 @@ pub fn choose(
     }
 }
 
-/// Returns the candidate that reads plain numbers as times, if `sample` has such numbers.
-/// Without `--time-field`, they must be Unix times, or seconds of which the first starts with `0.`.
-fn number(sample: &[Haystack], scope: Scope) -> Result<Option<Candidate>> {
-    let first_column = |number: &str| format!(r"^(?:\xEF\xBB\xBF)?{number}(?:[,;|\s]|$)");
-    let any = Candidate::new(first_column("%s"), sample, false)?;
-    let pattern = match scope {
-        Scope::Record
-            if any.first().is_some_and(|(index, _)| sample[index].text.starts_with(b"0.")) =>
-        {
-            any.pattern
-        }
-        Scope::Record => first_column("%@"),
-        Scope::Word => r"^%s(?:\s|$)".into(),
-        Scope::Value => "^%s$".into(),
-    };
-    Ok(Some(Candidate::new(pattern, sample, false)?).filter(|it| it.count() > 0))
+fn anywhere(pattern: &str, sample: &[SearchText]) -> Result<Candidate> {
+    Ok(Candidate::new(Format::new(pattern.into())?, Place::Anywhere, sample))
 }
 
-/// Returns the candidate that looks for `date` in the middle of the line, if at least half of the
-/// unindented records have their first clock time there and in that format.
-fn mid_line(date: &str, at_start: &Candidate, sample: &[Haystack]) -> Result<Option<Candidate>> {
-    let mut anywhere = Candidate::new(format!("{ANYWHERE}{date}"), sample, true)?;
-    if anywhere.count() == at_start.count() {
-        return Ok(None);
-    }
-    let leading_clock = any_clock_after(LINE_START);
-    // After a day number, `Jan 27 09:00:00` may be the end of `02 Jan 27 09:00:00`, in 2027.
-    let day_number = constant_regex(r"(?:^|[\x20\[])[0-3]?\d\x20$");
-    // A key labels a value in JSON or logfmt, as `"time":"` and `ts=` do.
-    let key = constant_regex(r#"(?:"[\w@]{1,40}":\x20?"|\b\w{1,40}="?)$"#);
-    let mut keys = Vec::new();
-    for (index, record) in sample.iter().enumerate() {
-        let Some(found) = &anywhere.found[index] else { continue };
-        // The match includes the one character before the date.
-        let before = &record.text[..=found.span.start];
-        let is_ambiguous = !date.contains("%Y") && day_number.is_match(before);
-        if at_start.found[index].is_some() || leading_clock.is_match(before) || is_ambiguous {
-            anywhere.found[index] = None;
-        } else if let Some(key) = key.find(before).filter(|key| !keys.contains(&key.as_bytes())) {
-            keys.push(key.as_bytes());
+/// Returns a candidate that reads plain numbers as times, if `sample` has such numbers.
+fn number(sample: &[SearchText], scope: Scope) -> Result<Option<Candidate>> {
+    let first_column = |number: &str| format!(r"^(?:\xEF\xBB\xBF)?{number}(?:[,;|\s]|$)");
+    let pattern = match scope {
+        // A first column of numbers may hold ids. The numbers count as times only if they start
+        // at `0.`, as the output of `-t` does, or else if they are recent Unix times (`%@`).
+        Scope::Record => {
+            let (index, _) = anywhere(&first_column("%s"), sample)?.first();
+            first_column(if sample[index].text.starts_with(b"0.") { "%s" } else { "%@" })
+        }
+        Scope::FromColumn => r"^%s(?:\s|$)".into(),
+        Scope::Value => "^%s$".into(),
+    };
+    Ok(Some(anywhere(&pattern, sample)?).filter(|it| it.count() > 0))
+}
+
+/// Returns a candidate that reads `format` in the middle of the line, if at least half of the
+/// unindented records have their timestamp there.
+fn mid_line(format: &Format, sample: &[SearchText]) -> Option<Candidate> {
+    // `Jan 27 09:00:00` after a day number may be the end of `02 Jan 27 09:00:00`, where 27 is a year.
+    static DAY_NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| constant_regex(r"(?:^|[\x20\[])[0-3]?\d\x20$"));
+    let candidate_in = |place| Candidate::new(format.clone(), place, sample);
+    let unrestricted = candidate_in(Place::MidLine);
+    let mut places = Vec::new();
+    for (record, found) in sample.iter().zip(&unrestricted.found) {
+        let Some(found) = found else { continue };
+        let before = &record.text[..found.span.start];
+        let is_mid_line = before.len() > line_start(before);
+        // If the line starts with another time, this date is only a part of the message.
+        if is_mid_line
+            && !LEADING_CLOCK.is_match(before)
+            && (format.has("%Y") || !DAY_NUMBER.is_match(before))
+        {
+            places.push(place_after(before));
         }
     }
-    if !anywhere.reads_half_of(sample) {
-        return Ok(None);
+    if !is_half_of_unindented(places.len(), sample) {
+        return None;
     }
-    // If one key labels a timestamp in each record, dates under other keys are ignored.
-    for key in keys {
-        let pattern = format!(r"(?:\W|^){}{date}", str::from_utf8(key)?);
-        let keyed = Candidate::new(pattern, sample, true)?;
-        if keyed.count() >= anywhere.count() {
-            return Ok(Some(keyed));
-        }
+    // Restricting the search to one key or column keeps out the dates in messages and traces. That
+    // is right if no date stands elsewhere, or if reading all the dates puts the log out of order.
+    let is_in_order = unrestricted.found.iter().flatten().is_sorted_by_key(|it| &it.minute);
+    places.dedup();
+    let restricted = places.into_iter().flatten().map(candidate_in).max_by_key(Candidate::rank);
+    let restricted = restricted.filter(|it| {
+        it.count() >= unrestricted.count() || (!is_in_order && it.is_common_in(sample))
+    });
+    restricted.or(Some(unrestricted))
+}
+
+/// Returns the key or the column of a timestamp that follows the text `before`. Returns `None` if
+/// the timestamp has no key and does not start a column, as in an access log's `[02/Jan/2027`.
+fn place_after(before: &[u8]) -> Option<Place> {
+    static KEY: LazyLock<Regex> =
+        LazyLock::new(|| constant_regex(r#"(?:"[\w@]{1,40}":\x20?"|(?:^|\W)\w{1,40}="?)$"#));
+    match KEY.find(before) {
+        Some(key) => Some(Place::AfterKey(key.as_bytes().into())),
+        None => before.ends_with(b" ").then(|| Place::Column(column_starts(before).count())),
     }
-    Ok(Some(anywhere))
 }

@@ -6,15 +6,19 @@
 
 use std::ops::Range;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use jiff::fmt::strtime::BrokenDownTime;
-use regex::bytes::{Match, Regex};
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input};
 
 use super::calendar::{LogTime, SECOND, WrittenMinute};
 
-/// The regular expression for each specifier. Each expression has exactly one capture group.
-/// `%S` and `%f` both match the seconds with their fraction; after `%f`, a comma is always decimal.
-/// `%s` is any number, and `%@` is a Unix time from 2001 to 2065 in s, ms, µs or ns.
+/// The regular expression for each strftime specifier, with exactly one capture group. `%S` matches
+/// seconds with an optional fraction. `%f` is like `%S`, but also accepts a fraction of any length
+/// after a comma. `%s` matches any number. `%@` is leaky's own specifier for a Unix time from 2001
+/// to 2065, in s, ms, µs or ns.
 const SPECIFIERS: [(&str, &str); 12] = [
     ("Y", r"((?:19|20|21)\d\d)"),
     ("yM", r"(\d\d)"),
@@ -23,7 +27,7 @@ const SPECIFIERS: [(&str, &str); 12] = [
     ("b", r"(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6})"),
     ("a", r"(?i:(mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6})"),
     ("p", r"(?i:([ap])(?:m\b|\.m\.))"),
-    ("S", r"(\d\d(?:[.,]\d+|:\d{3,})?)"),
+    ("S", r"(\d\d(?:\.\d+|,(?:\d{3}){1,3}|:\d{3,})?)"),
     ("f", r"(\d\d(?:[.,:]?\d+)?)"),
     ("s", r"(\d+(?:\.\d+)?(?:[eE]\+?\d\d?)?)"),
     ("@", r"([12]\d{9}(?:\d{3}){0,3}(?:\.\d+)?)"),
@@ -34,7 +38,14 @@ const SPECIFIERS: [(&str, &str); 12] = [
     ),
 ];
 
-/// The strftime specifiers that are shorthand for others, or that are read in the same way.
+/// A regular expression for a run of spaces, tabs and no-break spaces. Since version 20, Java
+/// writes a narrow no-break space (U+202F) before AM and PM.
+const BLANKS: &str = r"(?:(?:[\x20\t]|\xC2\xA0|\xE2\x80\xAF)+)";
+/// A regular expression for the end of a timestamp, which must not be in the middle of a number.
+/// In `09:00:00Zoe`, it consumes `Zo`, so that the match differs from a time in the zone `Z`.
+const END: &str = r"(?:\b|[Zz]\w|\D|$)";
+
+/// The strftime specifiers that are translated into others. For example, `%F` becomes `%Y-%m-%d`.
 #[rustfmt::skip]
 const SYNONYMS: [(&str, &str); 15] = [
     ("F", "%Y-%m-%d"), ("Dx", "%m/%d/%y"), ("TX", "%H:%M:%S"), ("R", "%H:%M"), ("r", "%H:%M:%S %p"),
@@ -42,7 +53,8 @@ const SYNONYMS: [(&str, &str); 15] = [
     ("A", "%a"), ("P", "%p"), ("Z", "%z"), ("nt", " "), ("%", r"\x25"),
 ];
 
-/// Returns the entry for `letter` in a table whose keys are strings of equivalent letters.
+/// Returns the value for the specifier `letter`. A key such as `"mdH"` applies to each of its
+/// letters.
 fn look_up(table: &[(&str, &'static str)], letter: &str) -> Option<&'static str> {
     table.iter().find(|(letters, _)| letters.contains(letter)).map(|(_, meaning)| *meaning)
 }
@@ -52,7 +64,8 @@ fn replace(text: &str, search: &str, with: impl regex::Replacer) -> String {
     regex::Regex::new(search).expect("the expression is a constant").replace_all(text, with).into()
 }
 
-/// A valid `--time-format`: the strftime format as it was `given`, and its translation.
+/// A valid `--time-format`: the text that the user has `given`, and the equivalent `pattern` for
+/// [`Format::new`].
 #[derive(Clone, Debug)]
 pub struct TimeFormat {
     pub given: String,
@@ -64,7 +77,8 @@ impl FromStr for TimeFormat {
 
     fn from_str(given: &str) -> Result<Self, String> {
         let mut unknown = None;
-        // A token is a specifier, with any flags and any fraction after it, or a literal character.
+        // The format is translated one token at a time. A token is a literal character, or a
+        // specifier with optional flags and an optional fraction: `%d`, `%-d` or `%S%.3f`.
         let token = r"%[-_^#:0-9]*([A-Za-z%])([.,:]?%[.0-9]*[fN])?|(?s:.)";
         let pattern = replace(given, token, |token: &regex::Captures| {
             let Some(letter) = token.get(1).map(|letter| letter.as_str()) else {
@@ -90,72 +104,84 @@ impl FromStr for TimeFormat {
         } else if given.contains("%I") && !has("p") {
             return Err("%I is an hour from 1 to 12, so it needs %p for AM and PM".into());
         }
-        // Seconds that are written count even if the format leaves them out.
+        // If the format ends at the minute but the log has seconds, the seconds are read too.
         let pattern = if has("Sf") { pattern } else { pattern.replace("%M", "%M(?::%S)?") };
         // Any run of blanks in the format matches any run of blanks in the record.
         Ok(Self { given: given.into(), pattern: replace(&pattern, r"(\\x20| \??)+", " ") })
     }
 }
 
-/// A compiled pattern.
+/// The layout of a timestamp, compiled into a regular expression.
+#[derive(Clone)]
 pub struct Format {
+    /// The source of `regex`, in which specifiers such as `%Y` are not yet expanded.
+    pub pattern: String,
     pub regex: Regex,
-    /// The specifier's letter for each capture group of `regex`, in order.
+    /// The specifier that each capture group of `regex` stands for, in order: `b'Y'` for `%Y`.
     letters: Vec<u8>,
     /// Whether the timestamp is a plain number, and not a date or a time of day.
     is_number: bool,
 }
 
-/// A valid timestamp, as it is written in a text.
+/// A timestamp that was found in a record, before its missing year, date or zone is filled in.
 pub struct Written {
-    /// The position of the whole match in the text.
+    /// The byte range of the whole timestamp in the searched text.
     pub span: Range<usize>,
     /// The date and time without the seconds. `None` if the timestamp is a plain number.
     pub minute: Option<WrittenMinute>,
-    /// The position of the seconds or of the plain number. It is empty if there are no seconds.
+    /// The byte range of the seconds, or of the whole timestamp if that is a plain number. The
+    /// range is empty if the timestamp has no seconds.
     pub seconds_span: Range<usize>,
     pub seconds: LogTime,
 }
 
 impl Format {
-    /// Compiles `pattern`, in which a space stands for one or more blanks. A match never ends in
-    /// the middle of a number.
-    pub fn new(pattern: &str) -> Result<Self, regex::Error> {
-        let pattern = pattern.replace(' ', r"(?:[\x20\t]+)");
+    /// Compiles `pattern`: a regular expression in which a specifier such as `%Y` stands for a part
+    /// of the timestamp, and a space stands for one or more blanks.
+    pub fn new(pattern: String) -> anyhow::Result<Self> {
+        static SPECIFIER_RUN: LazyLock<regex::Regex> = LazyLock::new(|| {
+            regex::Regex::new("(?:%[YymdHMS]){2,}|%[A-Za-z@]").expect("the expression is valid")
+        });
         let mut letters = Vec::new();
-        let regex = replace(&pattern, "(?:%[YymdHMS]){2,}|%[A-Za-z@]", |run: &regex::Captures| {
+        let spaced = pattern.replace(' ', BLANKS);
+        let expanded = SPECIFIER_RUN.replace_all(&spaced, |run: &regex::Captures| {
             letters.extend(run[0].bytes().filter(|&byte| byte != b'%'));
             let groups: String =
                 run[0].split('%').skip(1).flat_map(|it| look_up(&SPECIFIERS, it)).collect();
             // Numbers with no separator between them, as in `%y%m%d`, must have their full width.
             if run[0].len() > 2 { groups.replace(r"(\d\d?)", r"(\d\d)") } else { groups }
         });
+        let regex = Regex::builder()
+            .syntax(syntax::Config::new().unicode(false).utf8(false))
+            .build(&format!("{expanded}{END}"))?;
         let is_number = letters.iter().any(|letter| b"s@".contains(letter));
-        // A `Z` that starts a word is not a zone. The match then includes the next character too, so
-        // that matches with the same text always have the same meaning.
-        Ok(Self {
-            regex: Regex::new(&format!(r"(?-u){regex}(?:\b|[Zz]\w|\D|$)"))?,
-            letters,
-            is_number,
-        })
+        Ok(Self { pattern, regex, letters, is_number })
     }
 
-    /// Parses a match of `self.regex` in `text`. Returns `None` if there is no such date or time.
-    pub fn parse(&self, text: &[u8], found: Match) -> Option<Written> {
-        let groups = self.regex.captures_at(text, found.start())?;
-        // The date and time fields are passed to jiff as a format and a text, such as
-        // `%Y %b %d ` and `2027 Jan 02 `.
-        let (mut layout, mut values) = (Vec::new(), Vec::new());
-        let (mut seconds_span, mut zone, mut is_pm) = (found.end()..found.end(), None, None);
+    pub fn has(&self, specifier: &str) -> bool {
+        self.pattern.contains(specifier)
+    }
+
+    /// Parses `text[span]`, which is a match of `self.regex`. Returns `None` if the date or the
+    /// time does not exist, like 30 February.
+    pub fn parse(&self, text: &[u8], span: Range<usize>) -> Option<Written> {
+        let mut groups = self.regex.create_captures();
+        // The search stops at the end of the match, which lets it use a faster engine.
+        self.regex
+            .captures(Input::new(text).span(span.clone()).anchored(Anchored::Yes), &mut groups);
+        // jiff validates the date and the time. The captured parts are passed to jiff as a strftime
+        // format and a text, such as `%Y %b %d ` and `2027 Jan 02 `.
+        let (mut layout, mut values) = (Vec::with_capacity(32), Vec::with_capacity(32));
+        let (mut seconds_span, mut zone, mut is_pm) = (span.end..span.end, None, None);
         for (&letter, group) in self.letters.iter().zip(groups.iter().skip(1)) {
             match (letter, group) {
                 (b'a', _) | (_, None) => {}
                 (b'S' | b'f' | b's' | b'@', Some(group)) => seconds_span = group.range(),
-                (b'z', Some(group)) => zone = str::from_utf8(group.as_bytes()).ok(),
-                (b'p', Some(group)) => is_pm = Some(group.as_bytes().eq_ignore_ascii_case(b"p")),
+                (b'z', Some(group)) => zone = str::from_utf8(&text[group]).ok(),
+                (b'p', Some(group)) => is_pm = Some(text[group].eq_ignore_ascii_case(b"p")),
                 (_, Some(group)) => {
                     layout.extend([b'%', letter, b' ']);
-                    values.extend(group.as_bytes().iter().chain(b" "));
+                    values.extend(text[group].iter().chain(b" "));
                 }
             }
         }
@@ -166,10 +192,11 @@ impl Format {
             }
         };
         let seconds = self.seconds(text, seconds_span.clone())?;
-        Some(Written { span: found.range(), minute, seconds_span, seconds })
+        Some(Written { span, minute, seconds_span, seconds })
     }
 
-    /// Parses `text[span]` as the seconds of a minute or, if `is_number`, as a Unix time.
+    /// Parses `text[span]` as the seconds within a minute, such as `07.25`. If the format is a
+    /// plain number, parses the whole Unix time instead.
     pub fn seconds(&self, text: &[u8], span: Range<usize>) -> Option<LogTime> {
         let (digits, next) = (&text[span.clone()], text.get(span.end));
         if self.is_number {
@@ -177,10 +204,9 @@ impl Format {
         }
         let (whole, fraction) = digits.split_at_checked(digits.len().min(2))?;
         let fraction = match fraction {
-            // In `09:00:00,200,GET` and `09:00:00,7 kg`, the comma starts the next column.
-            [b',', column @ ..]
-                if self.letters.contains(&b'S')
-                    && (column.len() < 3 || matches!(next, None | Some(b',' | b'.'))) =>
+            // In `09:00:00,200,GET`, the 200 is the next column of a CSV row, not a fraction.
+            [b',', ..]
+                if self.letters.contains(&b'S') && matches!(next, None | Some(b',' | b'.')) =>
             {
                 &[]
             }
@@ -190,8 +216,8 @@ impl Format {
     }
 }
 
-/// Parses a time since 1970, and infers its unit from its length: every date from 1974 to 2262 has
-/// at most 10 digits in seconds, 12 or 13 in milliseconds, 15 or 16 in microseconds, and so on.
+/// Parses a Unix time, and infers its unit from the number of digits: up to 11 digits are seconds,
+/// 12 to 14 are milliseconds, 15 to 17 are microseconds, and more are nanoseconds.
 fn unix_time(number: &[u8]) -> Option<LogTime> {
     let mut parts = number.splitn(2, |&byte| byte == b'.');
     let whole = parts.next().filter(|whole| !whole.is_empty())?;
@@ -203,7 +229,8 @@ fn unix_time(number: &[u8]) -> Option<LogTime> {
     })
 }
 
-/// Returns `whole.fraction × unit_ns`, or `None` on overflow or if a byte is not a digit.
+/// Converts the decimal number `whole.fraction` to nanoseconds, where a value of 1 means `unit_ns`
+/// nanoseconds. Returns `None` on overflow, or if a byte is not a digit.
 fn decimal(whole: &[u8], fraction: &[u8], unit_ns: i64) -> Option<LogTime> {
     let digit = |byte: &u8| byte.is_ascii_digit().then(|| i64::from(byte - b'0'));
     let mut ns: i64 = 0;

@@ -8,6 +8,7 @@ mod advice;
 mod calendar;
 mod choose;
 mod format;
+mod place;
 #[cfg(test)]
 mod tests;
 
@@ -16,9 +17,10 @@ use regex::bytes::Regex;
 
 use self::advice::advise;
 pub use self::calendar::{Calendar, LogTime, MAX_DISORDER_S, SECOND};
-use self::choose::{Haystack, LINE_START, Scope, any_clock_after, choose};
+use self::choose::{Scope, choose};
 use self::format::Format;
 pub use self::format::TimeFormat;
+use self::place::{Place, SearchText};
 use super::field_reader::FieldReader;
 use super::segment::Segment;
 use crate::quote::quoted;
@@ -34,26 +36,27 @@ pub struct TimestampSettings {
 pub struct TimestampReader {
     field: Option<FieldReader>,
     format: Format,
-    /// Whether indented records are never searched, because any date in them is part of a trace.
-    skips_indented: bool,
-    /// Matches a record that has a clock time, in any format, in the timestamps' place.
+    place: Place,
+    /// Matches a record that has a time such as `09:00:00`, in any format, where the timestamp
+    /// should be. If `format` cannot read such a record, the log has changed its format.
     any_clock: Regex,
     calendar: Calendar,
     previous: Option<ParsedMinute>,
 }
 
-/// The text of a timestamp before and after its seconds. A timestamp that has the same text is in
-/// the same minute, so only its seconds need parsing, which is several times faster.
+/// A cache of the last timestamp that was fully parsed. If the next timestamp has the same text
+/// `before` and `after` its seconds, it is in the same minute, and only the seconds need parsing.
 struct ParsedMinute {
     before: Vec<u8>,
     after: Vec<u8>,
-    /// The start of the minute, in nanoseconds since 1970. It is 0 for a plain number.
+    /// The start of the minute, in nanoseconds since 1970, or 0 if the timestamp is a plain number.
     start_ns: i64,
 }
 
 impl TimestampReader {
-    /// Chooses the format and the place from `records`, which must not be empty. Returns `None` if
-    /// nothing qualifies and `may_grow` says that the sample can wait for more records.
+    /// Creates a reader for the timestamps in `records`, which are the log's first records (at
+    /// least one). If they have no clear timestamps, this is an error, unless `may_grow` says that
+    /// more records may follow. In that case it returns `None`.
     pub fn from_sample(
         settings: &TimestampSettings,
         records: &[&Segment],
@@ -61,60 +64,54 @@ impl TimestampReader {
         mut calendar: Calendar,
     ) -> Result<Option<Self>> {
         let mut fields = vec![settings.field.clone(); records.len()];
-        let sample: Vec<Haystack> = records
+        let sample: Vec<SearchText> = records
             .iter()
             .zip(&mut fields)
-            .map(|(record, field)| haystack(field, record))
+            .map(|(record, field)| search_text(field, record))
             .collect();
         let scope = match &settings.field {
             None => Scope::Record,
-            Some(field) if field.splits_at_blanks() => Scope::Word,
+            Some(field) if field.splits_at_blanks() => Scope::FromColumn,
             Some(_) => Scope::Value,
         };
         let Some(chosen) = choose(&sample, scope, settings.format.as_ref())? else {
             return if may_grow { Ok(None) } else { Err(refusal(settings, records, &sample)?) };
         };
-        // Later records are checked for unreadable times in the column of the first timestamp.
-        let (index, span) = chosen.first().unwrap_or_default();
-        let before = &sample[index].text[..=span.start];
-        let column = before.windows(2).filter(|pair| pair[0] != b' ' && pair[1] == b' ').count();
-        let place = match span.start {
-            0 => LINE_START.into(),
-            _ => format!(r"^(?:\S+\x20+){{{}}}\S*?", column.min(50)),
-        };
+        let any_clock = chosen.any_clock(&sample);
         calendar.preview(chosen.found.into_iter().filter_map(|found| found?.minute));
         Ok(Some(Self {
             field: settings.field.clone(),
             format: chosen.format,
-            skips_indented: chosen.skips_indented,
-            any_clock: any_clock_after(&place),
+            place: chosen.place,
+            any_clock,
             calendar,
             previous: None,
         }))
     }
 
-    /// Returns the timestamp of the next record, or `None` if the record has no timestamp.
-    /// Fails if an unindented record has something unreadable in the timestamps' place.
+    /// Returns the timestamp of the next record, or `None` if the record has no timestamp. Fails if
+    /// an unindented record has an unreadable time where its timestamp should be.
     pub fn read(&mut self, record: &Segment) -> Result<Option<LogTime>> {
         let has_field = self.field.is_some();
-        let haystack @ Haystack { text, width, is_indented } = haystack(&mut self.field, record);
-        if width == 0 || (is_indented && self.skips_indented) {
+        let searched @ SearchText { text, width, is_indented } =
+            search_text(&mut self.field, record);
+        if width == 0 {
             return Ok(None);
         }
         let mut has_invalid_match = false;
-        for found in self.format.regex.find_iter(text).take_while(|found| found.start() < width) {
+        for found in self.place.matches(&self.format.regex, searched) {
             if let Some(ParsedMinute { before, after, start_ns }) = &self.previous
-                && let Some(rest) = found.as_bytes().strip_prefix(&before[..])
+                && let Some(rest) = text[found.clone()].strip_prefix(&before[..])
                 && rest.ends_with(after)
-                && let span = (found.start() + before.len()..found.end() - after.len())
+                && let span = (found.start + before.len()..found.end - after.len())
                 && let Some(seconds) = self.format.seconds(text, span)
             {
                 return Ok(Some(LogTime { ns: start_ns.saturating_add(seconds.ns), ..seconds }));
             }
-            if let Some(written) = self.format.parse(text, found) {
+            if let Some(written) = self.format.parse(text, found.clone()) {
                 let start_ns = written.minute.map_or(Ok(0), |it| self.calendar.resolve(&it))?;
-                let before = text[found.start()..written.seconds_span.start].to_vec();
-                let after = text[written.seconds_span.end..found.end()].to_vec();
+                let before = text[found.start..written.seconds_span.start].to_vec();
+                let after = text[written.seconds_span.end..found.end].to_vec();
                 self.previous = Some(ParsedMinute { before, after, start_ns });
                 return Ok(Some(LogTime {
                     ns: start_ns.saturating_add(written.seconds.ns),
@@ -124,7 +121,7 @@ impl TimestampReader {
             has_invalid_match = true;
         }
         if !is_indented && has_field {
-            bail!(not_a_time(haystack));
+            bail!(not_a_time(searched));
         } else if !is_indented && (has_invalid_match || self.any_clock.is_match(text)) {
             bail!("its time is invalid, or not in the format of the log's other timestamps");
         }
@@ -133,34 +130,37 @@ impl TimestampReader {
 }
 
 /// Returns the part of `record` to search: its whole text, or the value of `field`.
-fn haystack<'a>(field: &'a mut Option<FieldReader>, record: &'a Segment) -> Haystack<'a> {
+fn search_text<'a>(field: &'a mut Option<FieldReader>, record: &'a Segment) -> SearchText<'a> {
     let text = record.text();
-    let is_indented = text.first().is_none_or(u8::is_ascii_whitespace);
-    let Some(field) = field else { return Haystack { text, width: text.len(), is_indented } };
+    // A single space is not an indent, because logs pad ` INFO` to the width of `ERROR`.
+    let is_indented =
+        text.strip_prefix(b" ").unwrap_or(text).first().is_none_or(u8::is_ascii_whitespace);
+    let Some(field) = field else { return SearchText { text, width: text.len(), is_indented } };
     if let Some(layout) = record.layout() {
         field.use_layout(layout);
     }
     let splits_at_blanks = field.splits_at_blanks();
     let (text, width) = match field.key(text).trim_ascii() {
         b"" | b"-" | b"null" => (&[][..], 0),
-        // Blanks split a timestamp into several columns, so the search continues after the value.
+        // A timestamp such as `Jan 2 09:00:00` spans several columns, so the text to search runs
+        // from the start of the field to the end of the record.
         value if splits_at_blanks => {
             (&text[value.as_ptr().addr() - text.as_ptr().addr()..], value.len())
         }
         value => (value, value.len()),
     };
-    Haystack { text, width, is_indented }
+    SearchText { text, width, is_indented }
 }
 
-/// Returns the error for a `sample` of `records` in which no timestamps were found.
+/// Returns the error that refuses a log because no timestamps were found in its first `records`.
+/// `sample` holds the searched part of each record.
 fn refusal(
     settings: &TimestampSettings,
     records: &[&Segment],
-    sample: &[Haystack],
+    sample: &[SearchText],
 ) -> Result<Error> {
-    // A record with no digits is probably a title or a header, which would be a poor example.
-    let is_typical = |it: &Haystack| !it.is_indented && it.text.iter().any(u8::is_ascii_digit);
-    let index = sample.iter().position(is_typical).unwrap_or(0);
+    // The message quotes one record. A title or a line of a stack trace would be a poor example.
+    let index = sample.iter().position(SearchText::may_be_entry).unwrap_or(0);
     let cause = match (&settings.format, &settings.field) {
         (Some(TimeFormat { given, .. }), _) => {
             format!("--time-format {} fits none of the first records", quoted(given.as_bytes()))
@@ -179,6 +179,6 @@ fn refusal(
     ))
 }
 
-fn not_a_time(field: Haystack) -> String {
+fn not_a_time(field: SearchText) -> String {
     format!("its --time-field {} is not a readable time", quoted(&field.text[..field.width]))
 }

@@ -83,6 +83,8 @@ fn each_built_in_format_is_read() {
         ("7 2027-01-02T09:00:07-03", "2027-01-02 12:00:07"),
         ("2027-01-02 09:00:07,200,GET", "2027-01-02 08:00:07"),
         ("2027-01-02 09:00:07,7 kg", "2027-01-02 08:00:07"),
+        ("2027-01-02 09:00:07,2027-01-03 10:00:00", "2027-01-02 08:00:07"),
+        ("Jan 02, 2027 9:00:07\u{202f}PM a", "2027-01-02 20:00:07"),
         ("2016-12-31T23:59:60Z", "2017-01-01 00:00:00"),
         (
             r#"{"a":"12:00:00","t":"2027-01-02T09:00:07.1234567891Z"}"#,
@@ -160,6 +162,35 @@ fn only_the_chosen_place_is_read() {
     // A clock time in an unknown format starts these lines, so the later date is not their time.
     let klog = ["I0102 09:00:00.000000 until 2027-01-09T09:00:00Z", "I0102 09:00:01.000000 b"];
     assert!(refusal(&TimestampSettings::default(), &klog).contains("'%m%d %H:%M'"));
+}
+
+#[test]
+fn a_date_in_an_unindented_trace_is_outside_the_timestamps_column() {
+    let entry = ("INFO 2027-01-02T09:00:00Z a", "2027-01-02 09:00:00");
+    let trace = ("ValueError: expired at 2027-01-09T09:00:00Z", "");
+    for entries_before in [1, 100] {
+        check(&[vec![entry; entries_before], vec![trace, entry]].concat());
+    }
+}
+
+#[test]
+fn a_padded_level_is_not_an_indent() {
+    check(&[
+        (" INFO 2027-01-02T09:00:00Z a", "2027-01-02 09:00:00"),
+        ("ERROR 2027-01-02T09:00:04Z b", "2027-01-02 09:00:04"),
+    ]);
+}
+
+#[test]
+fn one_dated_header_is_not_the_clock() {
+    let hdfs = "081109 203615 148 INFO a";
+    for (lines, advice) in [
+        (&["Log file created at: 2027/01/02 08:00:00", "I0102 09:00:00.0 a"][..], "'%m%d %H:%M'"),
+        (&["2027/01/02 08:00:00 starting", hdfs, hdfs], "'%y%m%d %H%M%S'"),
+    ] {
+        assert!(refusal(&TimestampSettings::default(), lines).contains(advice), "{lines:?}");
+    }
+    check(&[("# exported 2027-01-02 08:00:00", ""), ("1798880400 a", "2027-01-02 09:00:00")]);
 }
 
 #[test]
