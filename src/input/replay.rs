@@ -31,9 +31,12 @@ use crate::wake::{Clock, LogClock};
 
 /// The number of records from which the format of the timestamps is chosen.
 const SAMPLE_RECORDS: usize = 100;
-/// How long a live log may take to complete the sample, or to supply a later timestamp. After this
-/// time, the replay goes on with the records that it has.
+/// How long a replay waits for more input from a pipe: first for `SAMPLE_RECORDS` records, and
+/// later for a newer timestamp. After this time, the replay goes on with the records that it has.
 const LIVE_TIMEOUT: Duration = Duration::from_secs(1);
+/// This many consecutive records with no timestamp are too many for a stack trace. They earn a
+/// warning, because the likely cause is that two logs in different formats were joined.
+const LONGEST_TRACE: u64 = 1000;
 
 #[derive(Clone)]
 pub struct ReplaySettings {
@@ -45,7 +48,7 @@ pub struct ReplaySettings {
 /// What a replay has read so far, for the summary.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct TimesRead {
-    /// The first and the latest timestamp, in nanoseconds since 1970.
+    /// The log's first timestamp and its highest timestamp so far, in nanoseconds since 1970.
     pub span_ns: Option<(i64, i64)>,
     /// The number of records that were searched for a timestamp.
     pub records: u64,
@@ -58,22 +61,29 @@ pub struct Replay {
     /// `None` until the format of the timestamps has been chosen.
     reader: Option<TimestampReader>,
     times_read: TimesRead,
-    /// The sample, until `reader` is set. After a `failure`, the records from the bad record on.
+    records_since_timestamp: u64,
+    /// The records whose timestamps have not been read. These are the first records, while the
+    /// format is being chosen, or the records that remain after an unreadable timestamp.
     unparsed: Vec<Segment>,
-    /// The time after which an incomplete sample is used. It is set by the first record.
+    /// When to stop waiting for `SAMPLE_RECORDS` records, and choose the format from fewer. It is
+    /// `None` until the first record has been read.
     sample_deadline: Option<Time>,
     /// The error for an unreadable timestamp. It is reported once all earlier records have arrived.
     failure: Option<Error>,
-    /// The records since the latest timestamp first appeared. Each is paired with the index of the
-    /// slot, within that second, in which it will arrive.
+    /// The records of the current second of the log. They wait until their number is known, so that
+    /// they can be spread evenly over the second. Each is paired with its position: position 1 of 4
+    /// arrives at 0.25 s.
     held: Vec<(Segment, i64)>,
-    /// The number of `held` records that have the latest timestamp. Each gets a slot of its own.
-    slots: i64,
+    /// The number of evenly spaced arrival times that the `held` records need: one for each record
+    /// whose timestamp is the current second.
+    positions: i64,
     /// The memory that `held` uses, in bytes.
     held_memory: u64,
-    /// Records are not kept waiting in `unparsed` or `held` once they use more bytes than this.
+    /// The limit, in bytes, on the memory of `unparsed` and of `held`. At the limit, the replay
+    /// stops waiting for more records and goes on with those that it has.
     max_memory: u64,
-    /// Whether any timestamp has had a fraction. If so, whole seconds are exact and are not spread.
+    /// Whether any timestamp so far had a fraction of a second. In such a log, every record arrives
+    /// exactly at its timestamp, so records are not spread over a second.
     has_fractions: bool,
     /// The records whose `arrived` time has been set, in order of arrival.
     scheduled: VecDeque<Segment>,
@@ -82,7 +92,8 @@ pub struct Replay {
     clock: Clock,
     /// Maps timestamps to arrival times. It starts when the first record is scheduled.
     log_clock: Option<LogClock>,
-    /// Receives the notice that the log goes back in time. It is `None` once the notice is given.
+    /// The console for the warning that records arrive in a false burst. It is `None` after the
+    /// first warning, so that a run warns only once.
     console: Option<Console>,
 }
 
@@ -92,11 +103,12 @@ impl Replay {
             settings,
             reader: None,
             times_read: TimesRead::default(),
+            records_since_timestamp: 0,
             unparsed: Vec::new(),
             sample_deadline: None,
             failure: None,
             held: Vec::new(),
-            slots: 0,
+            positions: 0,
             held_memory: 0,
             max_memory,
             has_fractions: false,
@@ -109,7 +121,8 @@ impl Replay {
     }
 
     /// Adds the next records of the log; `are_last` says that the input has ended. Fails if the
-    /// sample has no readable timestamps, in which case `take_rest` still returns every record.
+    /// log's first records have no readable timestamps. `take_rest` then still returns every
+    /// record.
     pub fn push(&mut self, mut records: Vec<Segment>, are_last: bool) -> Result<()> {
         if self.reader.is_none() {
             self.unparsed.append(&mut records);
@@ -137,8 +150,9 @@ impl Replay {
         Ok(())
     }
 
-    /// Returns how long the caller may wait for input before it must call `push` and then
-    /// `schedule_held`. `None` means that only more input can make progress.
+    /// Returns how long the caller may wait for input. On a timeout, the caller must call `push`
+    /// and then `schedule_held`, so that a quiet pipe does not delay records. `None` means no
+    /// limit.
     pub fn read_timeout(&self) -> Option<Duration> {
         if self.reader.is_some() {
             return (!self.held.is_empty()).then_some(LIVE_TIMEOUT);
@@ -147,7 +161,8 @@ impl Replay {
         self.sample_deadline.filter(|&deadline| deadline > now).map(|deadline| deadline.since(now))
     }
 
-    /// Schedules the held records without waiting for a later timestamp.
+    /// Gives arrival times to the records of the current second, without waiting to see whether
+    /// more records of that second follow.
     pub fn schedule_held(&mut self) {
         if let Some(latest_ns) = self.latest_ns() {
             self.schedule_held_at(latest_ns);
@@ -175,7 +190,8 @@ impl Replay {
         rest
     }
 
-    /// Whether `push` has met an unreadable timestamp. It must not be called again after that.
+    /// Returns whether a record had an unreadable timestamp. If so, `push` must not be called
+    /// again.
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }
@@ -189,7 +205,8 @@ impl Replay {
         self.times_read
     }
 
-    /// Returns a reader for the timestamps in the sample, or `None` to wait for more records.
+    /// Chooses the timestamps' format from the log's first records, and returns a reader for it.
+    /// Returns `None` if the choice should wait for more records.
     fn choose_reader(&mut self, input_has_ended: bool) -> Result<Option<TimestampReader>> {
         let data = self.unparsed.iter().filter(|record| !record.is_preamble());
         let sample: Vec<&Segment> = data.take(SAMPLE_RECORDS).collect();
@@ -219,8 +236,9 @@ impl Replay {
         self.times_read.span_ns.map(|(_, latest_ns)| latest_ns)
     }
 
-    /// Adds `record` to `held`, after scheduling the records of any earlier timestamp. A record
-    /// whose timestamp is missing or out of order shares the slot of the record before it.
+    /// Adds `record` to the `held` records of the current second. If `timestamp` is later, the
+    /// records held so far are scheduled first. If it is missing or earlier, `record` will arrive
+    /// together with the previous record.
     fn hold(&mut self, record: Segment, timestamp: Option<LogTime>) {
         if let Some(LogTime { ns, has_fraction }) = timestamp {
             self.has_fractions |= has_fraction;
@@ -231,19 +249,29 @@ impl Replay {
                 self.schedule_held_at(latest_ns);
             }
             if ns >= latest_ns {
-                self.slots += 1;
+                self.positions += 1;
             } else if latest_ns.saturating_sub(ns) > MAX_DISORDER_S * SECOND {
-                self.announce_step_back(&record);
+                // The usual cause is a glob such as `app.log*`, which lists the newest file first.
+                self.warn_of_burst("the log goes back in time", &record);
             }
         }
+        self.records_since_timestamp =
+            if timestamp.is_some() { 0 } else { self.records_since_timestamp + 1 };
+        if self.records_since_timestamp == LONGEST_TRACE {
+            self.warn_of_burst(
+                &format!("{LONGEST_TRACE} records in a row have no timestamp"),
+                &record,
+            );
+        }
         self.held_memory += record.memory();
-        self.held.push((record, (self.slots - 1).max(0)));
+        self.held.push((record, (self.positions - 1).max(0)));
         if self.has_fractions || self.held_memory > self.max_memory {
             self.schedule_held();
         }
     }
 
-    /// Moves the records in `held` to `scheduled`, starting at the timestamp `start_ns`.
+    /// Sets the arrival time of each `held` record, and moves it to `scheduled`. `start_ns` is the
+    /// timestamp that the records share, in nanoseconds since 1970.
     fn schedule_held_at(&mut self, start_ns: i64) {
         if self.held.is_empty() {
             return;
@@ -254,23 +282,23 @@ impl Replay {
             self.clock.follow(log_clock);
             log_clock
         });
-        let slot_ns = if self.has_fractions { 0 } else { SECOND / self.slots.max(1) };
-        for (mut record, slot) in self.held.drain(..) {
-            let arrival = log_clock.time_of(start_ns.saturating_add(slot * slot_ns));
+        let spacing_ns = if self.has_fractions { 0 } else { SECOND / self.positions.max(1) };
+        for (mut record, position) in self.held.drain(..) {
+            let arrival = log_clock.time_of(start_ns.saturating_add(position * spacing_ns));
             self.last_arrival = self.last_arrival.max(arrival);
             record.arrived = self.last_arrival;
             self.scheduled.push_back(record);
         }
-        self.slots = 0;
+        self.positions = 0;
         self.held_memory = 0;
     }
 
-    /// Warns, once, that the log goes back in time. The usual cause is a glob such as `app.log*`,
-    /// which lists the newest file first, so that all the older files arrive as one burst.
-    fn announce_step_back(&mut self, record: &Segment) {
+    /// Warns that records arrive in a burst that the original traffic did not have, and names the
+    /// `cause`. Only the first warning of a run is printed.
+    fn warn_of_burst(&mut self, cause: &str, record: &Segment) {
         if let Some(console) = self.console.take() {
             console.notice(&format!(
-                "the log goes back in time, so records arrive at once from {} on",
+                "{cause}, so records arrive at once from {} on",
                 quoted(record.text())
             ));
         }

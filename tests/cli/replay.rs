@@ -22,6 +22,14 @@ fn a_log_that_goes_far_back_is_pointed_out_once() {
 }
 
 #[test]
+fn a_log_that_stops_having_timestamps_is_pointed_out() {
+    let access = "::1 - - [02/Jan/2027:10:00:00 +0000] GET\n";
+    let log = "2027-01-02 09:00:00 a\n".repeat(100) + &access.repeat(1000);
+    let notices = stderr(&leaky("unlimited --replay --dry-run", log).success());
+    assert!(notices.contains("1000 records in a row have no timestamp"), "{notices}");
+}
+
+#[test]
 fn the_output_of_timestamps_can_be_replayed() {
     let first = stdout(&leaky("10/s -t", seq(1..=4)));
     let second = stdout(&leaky("unlimited --replay=0.5 -t", first).success());
