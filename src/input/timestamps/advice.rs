@@ -21,10 +21,9 @@ const WITHOUT_CLOCK: &str = "%d/%m/%Y|%m/%d/%Y|%d.%m.%Y|%F|%F %H.%M.%S|%F-%H.%M.
 /// Returns advice for a log that was refused: the `--time-format` values that fit its first records
 /// (`sample`), or a general hint if no known format fits.
 pub fn advise(sample: &[SearchText]) -> Result<String> {
-    let is_common = |expression: &str| {
+    let count_matches = |expression: &str| {
         let regex = constant_regex(expression);
-        let count = sample.iter().filter(|record| regex.is_match(record.text)).count();
-        is_half_of_unindented(count, sample)
+        sample.iter().filter(|record| regex.is_match(record.text)).count()
     };
     let with_times = |date| SEPARATORS.map(|separator| format!("{date}{separator}%H:%M"));
     let mut dates = Vec::new();
@@ -34,13 +33,14 @@ pub fn advise(sample: &[SearchText]) -> Result<String> {
         dates.extend(rank(date, sample)?.map(|_| date));
     }
     let mut best = best_formats(dates.into_iter().flat_map(with_times), sample)?;
-    // The last resorts are a format with no `%H:%M` and a format with no date. If the log seems to
-    // have both a date and a time, either would ignore half of the timestamp, so it is not
-    // suggested.
-    if best.is_empty() && !is_common(r"\d[-/.]\w+[-/.]\d+\D{1,4}\d\d?:\d\d") {
+    // A format with no `%H:%M` is not suggested if the log's dates are followed by a time, because
+    // the format would ignore that time.
+    let dated_times = count_matches(r"\d[-/.]\w+[-/.]\d+\D{1,4}\d\d?:\d\d");
+    if best.is_empty() && !is_half_of_unindented(dated_times, sample) {
         best = best_formats(WITHOUT_CLOCK.split('|').map(String::from), sample)?;
     }
-    if best.is_empty() && !is_common(r"(?:\d[-/.]\w+[-/.]\d+|\d[-/.]\d\d)\D{1,4}\d\d?:\d\d") {
+    // Likewise, `%H:%M` alone is not suggested if any time follows something like a date.
+    if best.is_empty() && dated_times + count_matches(r"\d[-/.]\d\d\D{1,4}\d\d?:\d\d") == 0 {
         best = best_formats(["%H:%M".into()].into_iter(), sample)?;
     }
     if best.is_empty() {

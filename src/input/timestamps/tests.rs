@@ -212,6 +212,9 @@ fn advice_never_leaves_out_a_part_of_the_timestamp() {
         let error = refusal(&TimestampSettings::default(), &[line]);
         assert!(error.contains(advice), "{error}");
     }
+    let apt = ["Start-Date: 2027-01-02 09:00:00", "Upgrade: a (1:20:30)", "Remove: b (1:20:30)"];
+    let error = refusal(&TimestampSettings::default(), &apt);
+    assert!(error.contains("Give the timestamps' layout"), "{error}");
 }
 
 #[test]
