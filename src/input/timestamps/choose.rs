@@ -132,6 +132,10 @@ impl Candidate {
             let longer = extend(&self, suffix)?;
             if starts(&longer) == starts(&self) {
                 self = longer;
+            } else if suffix.ends_with("%p") && longer.count() * 2 > self.count() {
+                // Ignoring PM would be wrong by 12 hours. If most timestamps have AM or PM, it is
+                // therefore read wherever it appears, even though a header in the sample lacks it.
+                self = extend(&self, "(?: ?%p)?")?;
             }
         }
         // A zone with no space before it, as in `09:00:00Z`, cannot be the start of a message, so

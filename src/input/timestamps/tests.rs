@@ -218,6 +218,16 @@ fn advice_never_leaves_out_a_part_of_the_timestamp() {
 }
 
 #[test]
+fn pm_is_read_even_if_one_timestamp_is_on_a_24_hour_clock() {
+    check(&[
+        ("2027-01-02 23:59:00 log opened", "2027-01-02 22:59:00"),
+        ("2027-01-02 11:59:58 PM a", "2027-01-02 22:59:58"),
+        ("2027-01-02 11:59:59 PM b", "2027-01-02 22:59:59"),
+        ("2027-01-03 12:00:01 AM c", "2027-01-02 23:00:01"),
+    ]);
+}
+
+#[test]
 fn text_after_a_blank_counts_only_if_every_timestamp_has_it() {
     check(&[
         ("2027-01-02 09:00:07 -12 degrees", "2027-01-02 08:00:07"),
