@@ -121,7 +121,7 @@ fn a_record_that_is_always_refused_fails_and_holds_up_no_other() {
 #[test]
 fn a_refused_key_slows_no_other_and_does_not_fail_for_their_success() {
     let script = "case $1 in down*) [ -e up ] || exit 75;; *' 40') touch up;; esac; echo $1";
-    let (sandbox, arguments) = adapting("100/s -j2 --key-field 1", script);
+    let (sandbox, arguments) = adapting("100/s -j2 --jobs-per-key 1 --key-field 1", script);
     let input: String = (1..=40).map(|n| format!("fine {n}\n")).collect();
     let run = sandbox.run(&arguments, format!("down 1\ndown 2\n{input}")).success();
     assert!(stdout(&run).starts_with(&input[..input.len() - 8]));
