@@ -47,9 +47,9 @@ struct Group {
     key: Key,
     role: Role,
     details: Option<Box<Details>>,
-    /// Whether these records may share a segment with their neighbours. A record cannot share if it
-    /// has `details` of its own. Nor can a CSV row with a quoted newline, because a shared segment
-    /// is later split into records at each newline.
+    /// Whether this group may merge with a neighbouring group into one segment. A record with
+    /// `details` of its own cannot merge. A CSV row with a quoted newline cannot merge either,
+    /// because a merged segment is later split into records at each newline.
     can_merge: bool,
 }
 
@@ -81,8 +81,8 @@ impl Classifier {
         self.group(&bytes, rows, cut, now)
     }
 
-    /// Finds the key and role of each record in `bytes`, and merges neighbours that agree in both
-    /// into one segment. `rows` gives the length of each record.
+    /// Splits `bytes` into segments. Neighbouring records share a segment if they have the same key
+    /// and the same `Role` (paced or exempt). `rows` gives the length of each record.
     fn group(
         &mut self,
         bytes: &Bytes,

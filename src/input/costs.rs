@@ -114,8 +114,9 @@ impl CostReader {
 
 /// Reads the cost of the record `text` for one quota.
 ///
-/// `has_semicolons` means that the record is from a CSV file separated by semicolons. Spreadsheets
-/// write such files in countries where `1.200` means 1200, so a cost of that form is refused.
+/// `has_semicolons` means that the record comes from a semicolon-separated CSV file. Such files are
+/// usual in countries where `1.200` means 1200. A cost like `1.200` is then ambiguous, so it is an
+/// error.
 fn field_cost(
     rule: &QuotaRule,
     reader: &mut FieldReader,

@@ -6,9 +6,8 @@ use memchr::memchr;
 use super::Framing;
 use crate::exit::Exit;
 
-/// The number of bytes at the start of a file that are searched for a newline. If there is no
-/// newline that early but there are CR or NUL bytes, the file's records are assumed to end in CR or
-/// NUL.
+/// How many bytes at the start of a file leaky searches for a newline. If these bytes contain CR or
+/// NUL but no newline, leaky assumes that the file's records end in CR or NUL.
 pub const LONGEST_FIRST_LINE: usize = 64 << 10;
 
 /// How the run uses its input. This decides whether the input is decoded, and which checks apply.
@@ -16,9 +15,9 @@ pub const LONGEST_FIRST_LINE: usize = 64 << 10;
 pub enum Content {
     /// The input is copied to stdout byte for byte.
     Stream,
-    /// The input is copied byte for byte, under a rate in bytes with dropping, as in `leaky 1MB/s
-    /// -d`. Dropping needs records, so leaky assumes lines. The user did not ask for lines, so the
-    /// input has to be checked for binary data.
+    /// The input is copied to stdout under a byte rate, and may be dropped, as in `leaky 1MB/s -d`.
+    /// Only whole records can be dropped, so leaky assumes that the input is lines. The user did
+    /// not say so, and leaky therefore checks that the input is not binary.
     PresumedLines,
     /// The input is CSV that is copied to stdout. UTF-16 is converted to UTF-8 so that the header
     /// can be found; any other encoding is left unchanged.

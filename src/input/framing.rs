@@ -53,8 +53,8 @@ impl Framing {
         }
     }
 
-    /// Returns the delimiter that must be appended to terminate a record whose final byte is
-    /// `last`, or `None` if the record is already terminated or is empty.
+    /// Returns the delimiter to append to a record that lacks one. `last` is the record's final
+    /// byte. Returns `None` if the record is already terminated or is empty.
     pub fn missing_ending(self, last: Option<u8>) -> Option<u8> {
         match (self, last?) {
             (Self::Rows, b'\r') => None,

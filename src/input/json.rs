@@ -74,9 +74,9 @@ impl JsonPath {
         self.find_strictly(record).or_else(|error| {
             let standard = replace_non_finite(record).ok_or(error)?;
             let found = self.find_strictly(&standard)?;
-            // `value` points into the copy in which `NaN` and `Infinity` were replaced by digits.
-            // Return the same byte range of the original record, so that the user gets the original
-            // text.
+            // `value` points into `standard`, a copy of the record in which digits replace `NaN`
+            // and `Infinity`. The user should get the original text, so return the same byte range
+            // of `record`.
             Ok(found.and_then(|value| {
                 let start = value.as_ptr().addr() - standard.as_ptr().addr();
                 str::from_utf8(&record[start..][..value.len()]).ok()

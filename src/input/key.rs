@@ -12,9 +12,10 @@ pub enum KeyRule {
     Field(FieldReader),
     /// The key is the text that `--key-regex` matches.
     Pattern(Box<KeyPattern>),
-    /// The key of a multi-line record (`--record-start`). The rule `first` searches the record's
-    /// first line. If that line has no key, the rule `all` searches the whole record. The two rules
-    /// are identical, but the borrow checker needs two: a returned key borrows its rule's buffer.
+    /// Finds the key of a multi-line record (`--record-start`). `first` searches the record's first
+    /// line. If that line has no key, `all` searches the whole record. `first` and `all` are copies
+    /// of one rule. The borrow checker needs both, because a returned key borrows the buffer of the
+    /// rule that found it.
     Multiline { framing: Framing, first: Box<Self>, all: Box<Self> },
 }
 

@@ -168,10 +168,10 @@ impl Parser {
             return Vec::new();
         }
         let last_layout = mem::replace(&mut self.layout, cut.layout.clone());
-        // With keys, a record can leave before earlier records of other keys. In two cases that
-        // would corrupt the output, so the record must wait for them. A final chunk that is short
-        // would misalign the chunks written after it. A new CSV header would end up above rows of
-        // the previous file.
+        // With keys, a record can overtake earlier records of other keys. Two kinds of record must
+        // not overtake, because that would corrupt the output. A short final chunk would misalign
+        // the chunks written after it. A new CSV header would end up above rows of the previous
+        // file.
         let keeps_its_place = match (self.classifier.framing, last_layout, &cut.layout) {
             (Framing::Chunks(size), ..) => cut.length < size.get(),
             (_, Some(last), Some(layout)) => last.header() != layout.header(),
@@ -192,8 +192,9 @@ struct Buffer {
     read_size: usize,
     /// The maximum length of one record, in bytes.
     max_record: usize,
-    /// The buffer size in bytes that was needed for the last record that outgrew one read. The next
-    /// such record is probably of similar length, so the buffer grows straight to this size.
+    /// The buffer size, in bytes, that the last long record needed. A record is long if it does not
+    /// fit in one read. The next long record probably has a similar length, so the buffer grows
+    /// straight to this size.
     last_grown_size: usize,
 }
 

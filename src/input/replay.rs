@@ -31,11 +31,12 @@ use crate::wake::{Clock, LogClock};
 
 /// The number of records from which the format of the timestamps is chosen.
 const SAMPLE_RECORDS: usize = 100;
-/// How long a replay waits for more input from a pipe: first for `SAMPLE_RECORDS` records, and
-/// later for a newer timestamp. After this time, the replay goes on with the records that it has.
+/// How long a replay waits for input from a quiet pipe before it goes on with the records that it
+/// has. A replay waits for two things: for enough records to choose the timestamp format, and for
+/// the remaining records of the log's current second.
 const LIVE_TIMEOUT: Duration = Duration::from_secs(1);
-/// This many consecutive records with no timestamp are too many for a stack trace. They earn a
-/// warning, because the likely cause is that two logs in different formats were joined.
+/// leaky warns after this many consecutive records with no timestamp. A stack trace is rarely so
+/// long, so the input probably joins two logs with different timestamp formats.
 const LONGEST_TRACE: u64 = 1000;
 
 #[derive(Clone)]
@@ -62,20 +63,22 @@ pub struct Replay {
     reader: Option<TimestampReader>,
     times_read: TimesRead,
     records_since_timestamp: u64,
-    /// The records whose timestamps have not been read. These are the first records, while the
-    /// format is being chosen, or the records that remain after an unreadable timestamp.
+    /// The records whose timestamps have not been read. The log's first records wait here until the
+    /// timestamp format is chosen. If a timestamp is unreadable, its record and all later records
+    /// stay here.
     unparsed: Vec<Segment>,
-    /// When to stop waiting for `SAMPLE_RECORDS` records, and choose the format from fewer. It is
-    /// `None` until the first record has been read.
+    /// The deadline for collecting `SAMPLE_RECORDS` records. After it, the timestamp format is
+    /// chosen from the records read so far. `None` until the first record has been read.
     sample_deadline: Option<Time>,
-    /// The error for an unreadable timestamp. It is reported once all earlier records have arrived.
+    /// The error for an unreadable timestamp. It is reported after all earlier records have been
+    /// replayed.
     failure: Option<Error>,
-    /// The records of the current second of the log. They wait until their number is known, so that
-    /// they can be spread evenly over the second. Each is paired with its position: position 1 of 4
-    /// arrives at 0.25 s.
+    /// The records whose timestamps are in the log's current second. They wait here until that
+    /// second is complete, so that they can be spread evenly over it. Each record is paired with
+    /// its position in the second: with 4 positions, 0 to 3 arrive at 0, 0.25, 0.5 and 0.75 s.
     held: Vec<(Segment, i64)>,
-    /// The number of evenly spaced arrival times that the `held` records need: one for each record
-    /// whose timestamp is the current second.
+    /// The number of equal steps into which the log's current second is divided. Each `held` record
+    /// with a timestamp in that second adds one step.
     positions: i64,
     /// The memory that `held` uses, in bytes.
     held_memory: u64,
@@ -92,8 +95,8 @@ pub struct Replay {
     clock: Clock,
     /// Maps timestamps to arrival times. It starts when the first record is scheduled.
     log_clock: Option<LogClock>,
-    /// The console for the warning that records arrive in a false burst. It is `None` after the
-    /// first warning, so that a run warns only once.
+    /// The console for warning that the replay makes a burst that the original traffic did not
+    /// have. It is `None` after the first warning, so that a run warns only once.
     console: Option<Console>,
 }
 
@@ -121,8 +124,8 @@ impl Replay {
     }
 
     /// Adds the next records of the log; `are_last` says that the input has ended. Fails if the
-    /// log's first records have no readable timestamps. `take_rest` then still returns every
-    /// record.
+    /// log's first records have no readable timestamps. A failure loses no records: `take_rest`
+    /// returns them all.
     pub fn push(&mut self, mut records: Vec<Segment>, are_last: bool) -> Result<()> {
         if self.reader.is_none() {
             self.unparsed.append(&mut records);
@@ -150,9 +153,9 @@ impl Replay {
         Ok(())
     }
 
-    /// Returns how long the caller may wait for input. On a timeout, the caller must call `push`
-    /// and then `schedule_held`, so that a quiet pipe does not delay records. `None` means no
-    /// limit.
+    /// Returns how long the caller may wait for input, or `None` if it may wait for ever. After a
+    /// timeout, the caller must call `push` and then `schedule_held`, so that a quiet pipe does not
+    /// delay the records already read.
     pub fn read_timeout(&self) -> Option<Duration> {
         if self.reader.is_some() {
             return (!self.held.is_empty()).then_some(LIVE_TIMEOUT);
@@ -161,8 +164,8 @@ impl Replay {
         self.sample_deadline.filter(|&deadline| deadline > now).map(|deadline| deadline.since(now))
     }
 
-    /// Gives arrival times to the records of the current second, without waiting to see whether
-    /// more records of that second follow.
+    /// Gives arrival times to the `held` records, whose timestamps are all in the same second. Does
+    /// not wait to see whether the log has more records in that second.
     pub fn schedule_held(&mut self) {
         if let Some(latest_ns) = self.latest_ns() {
             self.schedule_held_at(latest_ns);
@@ -236,9 +239,9 @@ impl Replay {
         self.times_read.span_ns.map(|(_, latest_ns)| latest_ns)
     }
 
-    /// Adds `record` to the `held` records of the current second. If `timestamp` is later, the
-    /// records held so far are scheduled first. If it is missing or earlier, `record` will arrive
-    /// together with the previous record.
+    /// Adds `record` to `held`, the records of the log's current second. If `timestamp` is after
+    /// that second, the records held so far are scheduled first. If `timestamp` is missing or is
+    /// before that second, `record` will arrive together with the previous record.
     fn hold(&mut self, record: Segment, timestamp: Option<LogTime>) {
         if let Some(LogTime { ns, has_fraction }) = timestamp {
             self.has_fractions |= has_fraction;

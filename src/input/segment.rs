@@ -18,9 +18,9 @@ const OVERHEAD: u64 = 160;
 /// A waiting segment is normally copied, so that the larger read buffer around it can be freed. A
 /// segment of at least this many bytes is not copied, because it fills nearly all of its buffer.
 const TOO_LONG_TO_COPY: usize = 1 << 20;
-/// When a segment exceeds a limit by at most this many records, `Segment::prefix` steps back over
-/// those records from the end, instead of counting all the others from the start. This is common
-/// when `drop-oldest` evicts all but the newest few records.
+/// `Segment::prefix` finds the split point by stepping back from the segment's end if at most this
+/// many records lie after that point. This is faster than counting records from the start. The case
+/// is common when `drop-oldest` evicts all but the newest few records.
 const MAX_BACKWARD_STEPS: u64 = 16;
 
 /// Consecutive records that have the same key, role and details. A whole read of plain lines is one
@@ -94,8 +94,8 @@ pub struct Details {
 /// Data that travels through the bucket with a record, and whose type the bucket does not know. The
 /// job code attaches the members of a batch in this way, and gets them back by downcasting.
 pub trait Attachment: Any + Debug + Send + Sync {
-    /// Returns the total size of the input records that were merged into the record with this
-    /// attachment, such as all the records of a batch.
+    /// Returns the total size of the input records that the carrying record stands for. For a
+    /// batch, this is the size of all its members.
     fn input_size(&self) -> Size;
 
     /// Returns the number of bytes of memory that the attachment uses.
@@ -249,8 +249,8 @@ impl Segment {
     }
 
     /// Implements [`Self::allowed`] for a segment of several records. Counts the leading records
-    /// that fit entirely, and adds the next record if `allowance` lets that record exceed the byte
-    /// limit.
+    /// that fit entirely in `allowance`. Adds one more record if `allowance` lets the last record
+    /// end beyond its byte limit.
     fn allowed_of_several(&self, allowance: Allowance) -> Size {
         let whole = self.prefix(allowance.limit);
         let next_may_run_over = allowance.after(whole).longest() == u64::MAX;
@@ -268,8 +268,8 @@ impl Segment {
     }
 
     /// Removes the first `size` records and returns them as a new segment. At least one record must
-    /// remain. Both segments share one buffer, so to count that memory only once, `self` keeps its
-    /// whole memory estimate and the new segment's estimate is 0.
+    /// remain. Both segments share one buffer, whose memory must be counted only once. So `self`
+    /// keeps its whole memory estimate, and the new segment's estimate is 0.
     pub fn split_front(&mut self, size: Size) -> Self {
         let front = Self {
             bytes: self.bytes.split_to(size.bytes as usize),

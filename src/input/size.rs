@@ -10,8 +10,8 @@ use crate::pace::{Rate, Unit};
 /// pipe buffer is worthwhile.
 const BULK_BYTES: u64 = 32 << 10;
 
-/// An amount of input, as a number of records and their total bytes. Used as a limit, it caps each
-/// of the two numbers separately.
+/// An amount of input: a number of records and their total bytes. A `Size` can also serve as a
+/// limit, which caps the records and the bytes separately.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size {
     pub records: u64,
@@ -136,7 +136,7 @@ impl Allowance {
     }
 
     /// Returns this allowance, extended to always admit the first record, however long that record
-    /// is. Any further records must fit entirely within the limit.
+    /// is. Any further records must fit entirely within `self.limit`.
     pub fn or_one_record(self) -> Self {
         Self { limit: self.limit.zip(Size::record(1), u64::max), starts_before: 1 }
     }
@@ -163,7 +163,8 @@ impl Allowance {
     }
 
     /// Estimates how many of the waiting records fit in this allowance, and returns their size.
-    /// Only their total size, `level`, is known, so all are assumed to have the same length.
+    /// `level` is the total size of the waiting records. The estimate assumes that they all have
+    /// the same length.
     #[inline]
     pub fn part_of(self, level: Size) -> Size {
         if level.within(self.limit) {

@@ -17,9 +17,9 @@ use crate::sys::{self, Kind, PipeSize};
 /// When a run stops in the middle of a record, the rest of the record is read from a regular file
 /// in blocks of this many bytes.
 const FINISHING_READ_SIZE: usize = 64 << 10;
-/// When a run stops in the middle of a record, at least this many reads are allowed for getting the
-/// rest of the record, even if the time limit has passed. A short record is then completed even on
-/// a busy machine.
+/// When a run stops in the middle of a record, the reader tries to read the rest of that record. It
+/// may make this many reads even after its time limit has passed, so that a short record is
+/// completed on a busy machine too.
 const MIN_FINISHING_READS: u32 = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,8 +73,8 @@ impl OpenSource {
         self.decoder.as_ref().is_none_or(Decoder::can_be_bypassed)
     }
 
-    /// Returns whether the next read can return at once without the file descriptor being readable,
-    /// because the decoder holds text or has reached the end of the file.
+    /// Returns whether the decoder holds text or has reached the end of the file. The next read
+    /// then returns at once, even if the file descriptor is not readable.
     fn has_buffered_text(&self) -> bool {
         self.decoder.as_ref().is_some_and(Decoder::has_text)
     }
@@ -247,8 +247,8 @@ impl Input {
         let (until, mut reads) = (sys::now() + time_limit, 0..);
         while is_raw && sys::is_readable(fd, Duration::ZERO) {
             if unfinished == 0 && sys::unread_bytes(fd) == 0 {
-                // A descriptor that is readable but has no bytes is at the end of its input.
-                // Reporting that lets the splitter complete a pending multi-line record.
+                // A descriptor that is readable but has no bytes has reached the end of the input.
+                // Report the end, so that the splitter completes an unfinished multi-line record.
                 return Reached::EndOfInput;
             } else if unfinished == 0
                 || (reads.next() > Some(MIN_FINISHING_READS) && sys::now() >= until)

@@ -12,9 +12,9 @@ use super::multiline::MultilineSplitter;
 use super::source::Reached;
 use crate::pace::Time;
 
-/// The approximate maximum number of bytes of CSV rows that one call to `split` returns. The search
-/// for a missing closing quote can buffer megabytes of rows, and this limit passes them on in
-/// smaller pieces.
+/// One call to `split` returns at most about this many bytes of CSV rows. The search for a missing
+/// closing quote can buffer megabytes of rows, and `split` then returns those rows in several
+/// pieces.
 const MAX_CSV_CUT: usize = 128 << 10;
 
 pub enum Splitter {

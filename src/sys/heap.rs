@@ -1,12 +1,14 @@
 //! Controls glibc's memory allocator. With any other C library, these functions do nothing.
 
-/// Configures glibc's allocator for leaky, where the writer thread frees what the reader thread has
-/// allocated.
+/// Configures glibc's allocator for leaky, where the writer thread frees the buffers that the
+/// reader thread has allocated.
 ///
-/// By default, glibc gives each thread its own heap, called an arena, which reserves 64 MiB of
-/// address space. With one shared arena, the reader reuses the memory that the writer frees.
-/// Buffers of up to 2 MiB also come from that arena and not from `mmap`, because mapping fresh
-/// pages for each long record would cost more than copying the record.
+/// By default, glibc gives each thread its own heap, called an arena, and each arena reserves 64
+/// MiB of address space. leaky uses one shared arena, so that the reader reuses the memory that the
+/// writer frees.
+///
+/// Buffers of up to 2 MiB come from the heap and not from `mmap`. Mapping fresh pages for each long
+/// record would cost more than copying the record.
 pub(super) fn tune_allocator() {
     // SAFETY: `mallopt` takes no pointers. It is not thread-safe, but this function runs at
     // start-up, before any other thread exists.

@@ -138,10 +138,12 @@ pub fn last_byte(file: &File) -> Option<u8> {
     Some(last[0])
 }
 
-/// Makes an append to `fd` all-or-nothing. The closure `write` does the appending, and must add the
-/// number of bytes that it writes to its `&mut usize` argument. If `write` fails, the file is
-/// truncated to its previous length, unless `fd` is not a regular file or another process has
-/// appended to the file in the meantime.
+/// Makes an append to `fd` all-or-nothing: if the closure `write` fails, this function truncates
+/// the file to its previous length. `write` does the appending, and must count the bytes that it
+/// writes in its `&mut usize` argument.
+///
+/// A failed append is not undone if `fd` is not a regular file, or if another process has appended
+/// to the file in the meantime.
 pub fn whole_or_not_at_all<E>(
     fd: BorrowedFd,
     write: impl FnOnce(&mut usize) -> Result<(), E>,
@@ -190,12 +192,13 @@ pub fn unread_in_pipe(fd: BorrowedFd) -> u64 {
     if cfg!(target_os = "linux") { rustix::io::ioctl_fionread(fd).unwrap_or(0) } else { 0 }
 }
 
-/// Grows a pipe's kernel buffer to suit the data rate. The field is the largest size requested so
-/// far, in bytes.
+/// Grows a pipe's kernel buffer to suit the data rate. The `u64` is the largest buffer size
+/// requested so far, in bytes.
 ///
-/// At high rates, a pipe's default buffer makes the processes at both ends sleep every 64 KiB,
-/// which costs three times as much as copying the data. At low rates the buffer is left small,
-/// because the consumer can read everything in the pipe in one burst.
+/// A fast stream needs a large pipe buffer. With the default buffer, the processes at both ends
+/// sleep every 64 KiB, which costs three times as much as copying the data. A slow stream keeps the
+/// small buffer, because a large buffer would let records pile up and reach the consumer in a
+/// burst.
 #[derive(Default)]
 pub struct PipeSize(u64);
 
@@ -217,9 +220,9 @@ impl PipeSize {
     }
 }
 
-/// Makes the read or write `call` block even if `fd` is non-blocking: after each `EAGAIN`, waits
-/// for `event` and calls again. leaky cannot simply clear `O_NONBLOCK` on an inherited descriptor,
-/// because other processes share that flag.
+/// Runs `call`, a read or a write, as if `fd` were a blocking descriptor. After each `EAGAIN`,
+/// waits for `event` and runs `call` again. leaky cannot simply clear `O_NONBLOCK` on an inherited
+/// descriptor, because other processes share that flag.
 fn when_ready<T>(
     fd: BorrowedFd,
     event: PollFlags,

@@ -69,8 +69,9 @@ impl Poller {
             // SAFETY: `self.poll` owns the descriptor, and keeps it open for longer than this
             // borrow.
             let fd = unsafe { BorrowedFd::borrow_raw(self.poll.as_raw_fd()) };
-            // Linux may let `poll` oversleep by up to 1/200 of its timeout. To avoid waking late, a
-            // long sleep is shortened by 1/128, and the caller sleeps again for the remainder.
+            // Avoid waking late: Linux may let `poll` oversleep by up to 1/200 of its timeout. A
+            // long timeout is therefore shortened by 1/128, and the caller of `wait` sleeps again
+            // for the remainder.
             let is_long = timeout > Duration::from_millis(10);
             is_readable(fd, if is_long { timeout - timeout / 128 } else { timeout });
         }

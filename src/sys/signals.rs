@@ -89,10 +89,10 @@ pub fn stop_self() {
 
 /// Returns the signals that leaky catches or ignores, and that a child must reset before `execve`.
 ///
-/// leaky also catches about forty rare signals, such as SIGALRM, which a child does not reset.
-/// Resetting each would cost two system calls per job, and `execve` resets handlers anyway. Until
-/// then, the child can get a rare signal only if it was sent to leaky's whole process group. The
-/// child's handler then notifies leaky of a signal that leaky has received too, which is harmless.
+/// The list omits about forty rare signals that leaky catches, such as SIGALRM, because resetting
+/// each would cost two system calls per job. The omission is harmless. `execve` removes all
+/// handlers, so a child keeps them only briefly. In that time, a rare signal reaches the child only
+/// if it was sent to leaky's whole process group, so leaky has received that signal too.
 pub(super) fn handled() -> Vec<Signal> {
     let always =
         [libc::SIGPIPE, libc::SIGUSR1, libc::SIGXFSZ, libc::SIGCHLD, INTERRUPT].map(Signal);

@@ -32,8 +32,8 @@ pub struct Launch<'a> {
     pub variables: &'a [u8],
     /// The descriptors that become the child's stdin, stdout and stderr.
     pub streams: [BorrowedFd<'a>; 3],
-    /// A descriptor to give the child besides its standard streams, paired with the descriptor
-    /// number that it gets in the child. That number must be above 2.
+    /// An extra open file for the child, and the descriptor number that the file gets in the child.
+    /// The number must be above 2, because 0 to 2 are the standard streams.
     pub extra_file: Option<(BorrowedFd<'a>, RawFd)>,
 }
 
@@ -61,10 +61,11 @@ struct ExecPlan<'a> {
 }
 
 impl Spawner {
-    /// Records the environment and process settings that each child should start with. Call this on
-    /// the main thread, because other threads lower their timer slack and children must get the
-    /// original value. The environment variables in `job_variables` are left out, because each
-    /// [`Launch`] sets its own values for them.
+    /// Records the environment and process settings that each child should start with. The recorded
+    /// environment omits `job_variables`, because each [`Launch`] sets those variables itself.
+    ///
+    /// Call `Spawner::new` on the main thread. Children must get the original timer slack (how late
+    /// Linux may end a sleep), and leaky's other threads lower theirs.
     pub fn new(job_variables: &[&str]) -> Self {
         let inherited =
             env::vars_os().filter(|(name, _)| !job_variables.iter().any(|it| name == it));
@@ -194,9 +195,9 @@ impl ExecPlan<'_> {
     /// Moves the child into a new process group, and detaches it from the controlling terminal.
     /// Ctrl-C then does not reach the job, and a password prompt fails instead of hanging.
     ///
-    /// `setsid` would also detach the child from the terminal, but by starting a new session. Linux
-    /// can give each session an equal share of the CPU (autogroup scheduling), so `nice leaky`
-    /// would then not lower the priority of the jobs.
+    /// `setsid` is not used to detach the child, because `nice leaky` would then not lower the
+    /// priority of the jobs. `setsid` starts a new session, and Linux can give each session an
+    /// equal share of the CPU, whatever its nice value (autogroup scheduling).
     #[cfg(target_os = "linux")]
     fn leave_terminal(&self) -> io::Result<()> {
         rustix::process::setpgid(None, None)?;

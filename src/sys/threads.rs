@@ -38,9 +38,9 @@ impl Threads {
         Ok(())
     }
 
-    /// Makes the blocking calls in `sys` fail with `Interrupted` in every thread of the group. A
-    /// thread that is just about to block can miss the signal, so call this repeatedly until the
-    /// threads have stopped.
+    /// Interrupts every thread of the group with a signal, so that its blocking calls in `sys` fail
+    /// with `Interrupted`. A thread that is just about to block can miss the signal, so call this
+    /// repeatedly until the threads have stopped.
     pub fn interrupt(&self) {
         self.interrupted.store(true, Ordering::Relaxed);
         for thread in self.threads.lock().expect("a panic ends the process").iter() {

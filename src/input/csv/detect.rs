@@ -46,8 +46,8 @@ struct Candidate {
     cells: Cells,
     /// The current row, parsed with `separator`. `None` until the end of the row has been read.
     parsed: Option<ParsedRow>,
-    /// The number of cells in each row read so far, including the current row, when the rows are
-    /// split at `separator`. Empty cells at the end of a row are not counted.
+    /// The number of cells that `separator` yields in each row read so far, including the current
+    /// row. Empty cells at the end of a row are not counted.
     widths: Vec<usize>,
 }
 
@@ -133,12 +133,14 @@ impl LayoutDetector {
         Some(parses)
     }
 
-    /// Checks a presumed `header`, which contains every column name that the command line uses.
-    /// Fails if one of those names occurs twice, or if the row is really a data row.
+    /// Checks that `header` is really the header row, given that it contains every column name that
+    /// the command line uses. Fails if one of those names occurs twice, or if the row is a data
+    /// row.
     ///
-    /// A data row can contain the column names by chance. Above a real header there are only narrow
-    /// title rows, and at most one full-width row of headings. So if two earlier rows have as many
-    /// cells as `header`, the data has already begun.
+    /// A data row can contain the column names by chance. Such a row is recognised by the rows
+    /// above it. Title rows have fewer cells than the header, except for at most one row of group
+    /// headings. So if two earlier rows have at least as many cells as `header`, then `header` is a
+    /// data row.
     fn check_names(&self, header: &ParsedRow, options: &CsvOptions) -> Result<()> {
         if !options.uses_names() {
             return Ok(());
@@ -252,9 +254,9 @@ pub fn announced_separator(row: &[u8]) -> Option<u8> {
     }
 }
 
-/// Chooses the file's separator. `parses` holds the same row split at each candidate separator,
-/// sorted from most cells to fewest. Returns the index of the right entry, or `None` if the row is
-/// only a title above the header.
+/// Chooses the file's separator, and returns its index in `parses`. Each entry of `parses` is the
+/// same row, split at a different separator; the entry with the most cells comes first. Returns
+/// `None` if the row is only a title above the header.
 fn choose(parses: &[ParsedRow], options: &CsvOptions) -> Result<Option<usize>> {
     if options.uses_names() {
         let has_all = |parsed: &ParsedRow| {

@@ -48,8 +48,8 @@ impl Layout {
         let named = |name: &str| self.header.as_ref()?.columns_named(name).first().copied();
         match field {
             Field::Column(number) => {
-                // A field such as `2024` may be a column's name and not its number. If the file has
-                // fewer columns than the number, look for a column of that name first.
+                // A number such as `2024` may be the name of a column. If the file has fewer than
+                // 2024 columns, the number cannot be a position, so try it as a name first.
                 let width = self.header.as_ref().map_or(0, |header| header.names.len());
                 let as_name = (number.get() > width).then(|| named(&number.to_string())).flatten();
                 as_name.or(Some(number.get() - 1))
@@ -68,8 +68,8 @@ impl Layout {
 
     /// Returns whether `row` is an empty line, or contains only separators and empty cells.
     pub fn is_blank(&self, row: &[u8]) -> bool {
-        // Quotes alone normally mean an empty cell, as in `"",""`. But three consecutive quotes
-        // occur only if a cell contains a literal quote, and such a cell is not empty.
+        // A row of only separators, blanks and quotes is normally empty, as in `"",""`. The
+        // exception is three consecutive quotes: they mean that a cell contains a literal quote.
         row.iter().all(|&byte| byte == self.separator || b" \t\"".contains(&byte))
             && !row.windows(3).any(|three| three == br#"""""#)
     }
@@ -126,19 +126,20 @@ impl Header {
     }
 }
 
-/// A quick test of whether a row might be a variant of the header: the same column names with a
-/// different order, letter case, quoting or separator. Such a row starts a new file, as after `cat
-/// a.csv b.csv`.
+/// Quickly tests whether a CSV row might be the header of another file, as after `cat a.csv b.csv`.
+/// That header has the same column names as the current header, but their order, letter case,
+/// quoting or separator may differ.
 ///
-/// Every CSV row has to be checked for being a header, and comparing its cells with the column
-/// names would be too slow. This filter rejects most data rows at their first or second byte.
+/// Any CSV row could be the header of another file, but comparing the cells of every row with the
+/// column names would be too slow. `HeaderFilter` rejects most data rows at their first or second
+/// byte.
 #[derive(Debug)]
 pub(super) struct HeaderFilter {
     /// For each byte value, whether a header row could contain that byte: a character of the known
     /// header in either letter case, a separator, a quote, a space or a line ending.
     may_occur: [bool; 256],
-    /// The sum of the header's lowercased letters and digits. Reordering or quoting the columns
-    /// does not change the sum.
+    /// The sum of the byte values of the header's letters and digits, in lower case. Reordering or
+    /// quoting the columns does not change the sum.
     checksum: u64,
 }
 
@@ -160,8 +161,8 @@ impl HeaderFilter {
             && Self::checksum(row) == self.checksum
     }
 
-    /// Adds up the lowercased letters and digits in `text`. The result does not depend on their
-    /// order.
+    /// Adds up the byte values of the letters and digits in `text`, in lower case. The result does
+    /// not depend on their order.
     fn checksum(text: &[u8]) -> u64 {
         let letters = text.iter().filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
         letters.map(|letter| u64::from(letter.to_ascii_lowercase())).sum()

@@ -147,8 +147,8 @@ fn starts_another_file(row: &[u8], layout: &Layout, options: &CsvOptions) -> boo
 /// Prints a warning for each of the first few rows that are malformed or may not be data.
 struct RowWarnings {
     console: Console,
-    /// A reader for each column that the run uses, to warn about a row that would start a job with
-    /// all of those columns empty. `None` if the run starts no jobs.
+    /// A reader for each column that the command line refers to. If all of these columns are empty
+    /// in a row, leaky warns that the row still starts a job. `None` if the run starts no jobs.
     job_fields: Option<Vec<FieldReader>>,
     /// The number of warnings printed so far, at most `MAX_WARNINGS`.
     count: u32,

@@ -20,8 +20,8 @@ pub struct Scanner {
     /// The number of bytes of the current row that have been scanned. When more input arrives,
     /// scanning resumes at this offset.
     scanned: usize,
-    /// If the bytes read so far end inside a quoted cell, the state of that cell, so that the next
-    /// call can resume scanning it.
+    /// The state of the quoted cell that was still open when the input ran out. The next call to
+    /// `row_length` resumes scanning that cell. `None` outside a quoted cell.
     cell: Option<QuotedCell>,
     has_bad_quote: bool,
 }
@@ -33,8 +33,9 @@ struct QuotedCell {
     opening: usize,
     /// Whether the cell contains a quote that is not doubled, as `"say "hi" twice"` does.
     has_stray: bool,
-    /// Whether the scan is between a pair of undoubled quotes inside the cell, as at `hi` in `"say
-    /// "hi", then go"`. If so, the next quote ends that pair and does not close the cell.
+    /// Whether the scanner is inside a quoted phrase within the cell. For example, the cell `"say
+    /// "hi", then go"` contains the phrase `"hi"`. The next quote then closes the phrase, not the
+    /// cell.
     is_in_inner_quotes: bool,
 }
 
@@ -50,12 +51,12 @@ impl Scanner {
         }
     }
 
-    /// Creates a scanner for trying out a separator that may be wrong. This scanner gives up on a
-    /// quoted cell at the first undoubled quote that does not end the cell.
+    /// Creates a scanner for trying out a separator that may be wrong. If a quoted cell contains an
+    /// undoubled quote, this scanner stops searching for the cell's closing quote.
     ///
-    /// If `"a";"b"` is scanned with a comma as the separator, the quote after `a` does not seem to
-    /// end the cell. A tolerant scanner would search later rows for the closing quote, and could
-    /// wait for input that is not needed.
+    /// A wrong separator must not make the scanner wait for more input. For example, if `"a";"b"`
+    /// is scanned for commas, the quote after `a` does not seem to end the cell. The normal scanner
+    /// could then wait for later rows, to search them for a closing quote.
     pub fn for_guess(separator: u8, longest_cell: usize) -> Self {
         Self { allows_stray_quotes: false, ..Self::new(separator, longest_cell) }
     }
@@ -148,8 +149,9 @@ impl Scanner {
             };
             self.scanned = at + quotes;
             if cell.has_stray && self.starts_cell(&bytes[..at]) {
-                // This quote follows a separator, so it opens the next cell. The current cell
-                // already has an undoubled quote, and is taken to be never closed.
+                // This quote follows a separator, so it probably opens the next cell. The current
+                // cell is already malformed (it has an undoubled quote), so treat its opening quote
+                // as never closed.
                 break false;
             } else if quotes % 2 == 0 {
                 // Each pair of quotes stands for one literal quote in the cell.

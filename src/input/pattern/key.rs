@@ -55,10 +55,9 @@ impl KeyPattern {
 /// A fast path for patterns of the form `BEFORE(CLASS+)AFTER`, where `CLASS` is a character class.
 /// An example is `//([^/]+)`.
 ///
-/// The regex engine is slow at tracking capture groups. This type avoids them: it finds the first
-/// match of `BEFORE`, takes all the `CLASS` characters that follow, and checks that `AFTER` matches
-/// next. If that works, the engine would have found the same key. If not, the caller falls back to
-/// the engine.
+/// The regex engine is slow at tracking capture groups, so `FastCapture` finds the key without
+/// them. For `user=(\w+);`, it finds the first `user=`, takes all the `\w` characters that follow,
+/// and checks that `;` comes next. If that check fails, the caller falls back to the regex engine.
 #[derive(Clone, Debug)]
 struct FastCapture {
     before: meta::Regex,

@@ -7,8 +7,8 @@ use super::format::{Format, TimeFormat};
 use super::place::{Place, SearchText};
 use crate::quote::shell_word;
 
-/// The date formats that a refusal may suggest, separated by `|`. They are too ambiguous or too
-/// rare to be read without `--time-format`.
+/// The date formats that leaky may suggest when it finds no timestamps in a log, separated by `|`.
+/// These formats are too ambiguous or too rare to be read without `--time-format`.
 const DATES: &str = "%d/%m/%Y|%m/%d/%Y|%d.%m.%Y|%d-%m-%Y|%m-%d-%Y|%F|%Y/%m/%d|%d/%m/%y|%m/%d/%y|\
     %y/%m/%d|%d.%m.%y|%d-%b-%y|%d %b %y|%Y%m%d|%y%m%d|%m%d|%m-%d|%m/%d|%d/%m|%d %b|%b %d";
 /// The texts that may stand between a date and its time.
@@ -18,8 +18,9 @@ const SEPARATORS: [&str; 7] = [" ", " - ", ", ", ",", ";", "-", "T"];
 const WITHOUT_CLOCK: &str = "%d/%m/%Y|%m/%d/%Y|%d.%m.%Y|%F|%F %H.%M.%S|%F-%H.%M.%S|%y%m%d %H%M%S|\
     %Y%m%d %H%M%S|%Y%m%dT%H%M%S|%Y%m%d%H%M%S";
 
-/// Returns advice for a log that was refused: the `--time-format` values that fit its first records
-/// (`sample`), or a general hint if no known format fits.
+/// Returns advice for a log in which leaky found no timestamps. The advice lists the
+/// `--time-format` values that fit `sample`, the log's first records. If no known format fits, the
+/// advice is a general hint.
 pub fn advise(sample: &[SearchText]) -> Result<String> {
     let count_matches = |expression: &str| {
         let regex = constant_regex(expression);
@@ -39,7 +40,8 @@ pub fn advise(sample: &[SearchText]) -> Result<String> {
     if best.is_empty() && !is_half_of_unindented(dated_times, sample) {
         best = best_formats(WITHOUT_CLOCK.split('|').map(String::from), sample)?;
     }
-    // Likewise, `%H:%M` alone is not suggested if any time follows something like a date.
+    // `%H:%M` alone is not suggested if any time in the log follows something like a date, because
+    // the format would ignore that date.
     if best.is_empty() && dated_times + count_matches(r"\d[-/.]\d\d\D{1,4}\d\d?:\d\d") == 0 {
         best = best_formats(["%H:%M".into()].into_iter(), sample)?;
     }

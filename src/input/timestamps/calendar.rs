@@ -75,13 +75,13 @@ fn parse_offset(zone: &str) -> Option<Offset> {
 #[derive(Clone)]
 pub struct Calendar {
     local: TimeZone,
-    /// The latest instant at which the log can start. If the timestamps have no year, the first one
-    /// is given the last year that puts it before this instant.
+    /// The latest instant at which the log can start. It supplies the year if the log gives none:
+    /// the first timestamp gets the most recent year that puts it before this instant.
     latest_start: Timestamp,
     previous: Option<ResolvedMinute>,
-    /// A correction, in seconds, that is added to every result. If a log with no years reaches 29
-    /// February in a year that has none, the assumed year is moved back to a leap year. The
-    /// correction cancels that jump.
+    /// The seconds added to every instant, to hide a change of the assumed year. A log that gives
+    /// no years may reach 29 February while the assumed year is not a leap year. The calendar then
+    /// moves back to the last leap year, and this shift keeps the instants from jumping back too.
     leap_shift_s: i64,
 }
 
@@ -111,9 +111,9 @@ impl Calendar {
         self.latest_start -= SignedDuration::from_secs(trial.leap_shift_s);
     }
 
-    /// Returns the instant of `written`, in nanoseconds since 1970. Fails if the zone name changes
-    /// (from `CET` to `CEST`, say) while the local offset does not, because the log is then from
-    /// another zone.
+    /// Returns the instant of `written`, in nanoseconds since 1970. A zone name such as `CET` is
+    /// taken to mean the local time zone. Fails if that proves wrong: the log changes its zone name
+    /// (to `CEST`, say) at a time when the local UTC offset does not change.
     pub fn resolve(&mut self, written: &WrittenMinute) -> Result<i64> {
         let civil = match written.date {
             Some(date) if written.has_year => date.to_datetime(written.time),
@@ -165,8 +165,9 @@ impl Calendar {
         Ok(written.with().year(year).build()?)
     }
 
-    /// Chooses the date for a timestamp that has only a time of day. A step back of up to an hour
-    /// is taken as records out of order. A larger step back means that midnight has passed.
+    /// Chooses the date for a timestamp that has only a time of day. If `time` is up to an hour
+    /// before the previous timestamp, the records are merely out of order. If `time` is earlier
+    /// still, as with 00:01 after 23:59, midnight has passed.
     fn with_date(&self, time: Time) -> Result<DateTime> {
         let earliest = match &self.previous {
             Some(previous) => previous.civil - SignedDuration::from_hours(1),
@@ -180,8 +181,9 @@ impl Calendar {
     }
 
     /// Returns the local zone's UTC offset at the wall-clock time `civil`. When summer time ends,
-    /// one hour occurs twice, with two offsets. The written `zone` name decides between them.
-    /// Without a name, the later offset applies once the log's times have jumped back.
+    /// the clocks go back and one hour occurs twice. A `zone` name such as `CEST` or `CET` tells
+    /// which occurrence is meant. Without a name, the second occurrence starts when the log's
+    /// timestamps jump back.
     fn local_offset(&self, civil: DateTime, zone: &str) -> Result<Offset> {
         let instants = self.local.to_ambiguous_timestamp(civil);
         let [first, second] = [instants.earlier()?, instants.later()?];

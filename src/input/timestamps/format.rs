@@ -15,10 +15,11 @@ use regex_automata::{Anchored, Input};
 
 use super::calendar::{LogTime, SECOND, WrittenMinute};
 
-/// The regular expression for each strftime specifier, with exactly one capture group. `%S` matches
-/// seconds with an optional fraction. `%f` is like `%S`, but also accepts a fraction of any length
-/// after a comma. `%s` matches any number. `%@` is leaky's own specifier for a Unix time from 2001
-/// to 2065, in s, ms, µs or ns.
+/// The regular expression for each strftime specifier, with exactly one capture group.
+/// - `%S` matches seconds with an optional fraction.
+/// - `%f` is like `%S`, but also accepts a fraction of any length after a comma.
+/// - `%s` matches any number.
+/// - `%@` is leaky's own specifier. It matches a Unix time from 2001 to 2065, in s, ms, µs or ns.
 const SPECIFIERS: [(&str, &str); 12] = [
     ("Y", r"((?:19|20|21)\d\d)"),
     ("yM", r"(\d\d)"),
@@ -42,7 +43,8 @@ const SPECIFIERS: [(&str, &str); 12] = [
 /// writes a narrow no-break space (U+202F) before AM and PM.
 const BLANKS: &str = r"(?:(?:[\x20\t]|\xC2\xA0|\xE2\x80\xAF)+)";
 /// A regular expression for the end of a timestamp, which must not be in the middle of a number.
-/// In `09:00:00Zoe`, it consumes `Zo`, so that the match differs from a time in the zone `Z`.
+/// `[Zz]\w` is for a word that starts with Z, as in `09:00:00Zoe`. A match that ended after the `Z`
+/// would look like a time in UTC, so the match includes the next letter too.
 const END: &str = r"(?:\b|[Zz]\w|\D|$)";
 
 /// The strftime specifiers that are translated into others. For example, `%F` becomes `%Y-%m-%d`.
@@ -166,7 +168,7 @@ impl Format {
     /// time does not exist, like 30 February.
     pub fn parse(&self, text: &[u8], span: Range<usize>) -> Option<Written> {
         let mut groups = self.regex.create_captures();
-        // The search stops at the end of the match, which lets it use a faster engine.
+        // Limit the search to `span`, which lets the regex library use a faster engine.
         self.regex
             .captures(Input::new(text).span(span.clone()).anchored(Anchored::Yes), &mut groups);
         // jiff validates the date and the time. The captured parts are passed to jiff as a strftime

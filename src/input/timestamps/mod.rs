@@ -44,8 +44,9 @@ pub struct TimestampReader {
     previous: Option<ParsedMinute>,
 }
 
-/// A cache of the last timestamp that was fully parsed. If the next timestamp has the same text
-/// `before` and `after` its seconds, it is in the same minute, and only the seconds need parsing.
+/// A cache of the last timestamp that was fully parsed. `before` and `after` hold the text on each
+/// side of its seconds. If the next timestamp has the same text there, it is in the same minute,
+/// and only its seconds need parsing.
 struct ParsedMinute {
     before: Vec<u8>,
     after: Vec<u8>,
@@ -55,8 +56,8 @@ struct ParsedMinute {
 
 impl TimestampReader {
     /// Creates a reader for the timestamps in `records`, which are the log's first records (at
-    /// least one). If they have no clear timestamps, this is an error, unless `may_grow` says that
-    /// more records may follow. In that case it returns `None`.
+    /// least one). `may_grow` means that the caller can try again with more records. If `records`
+    /// have no clear timestamps, returns `None` if `may_grow` is true, and fails otherwise.
     pub fn from_sample(
         settings: &TimestampSettings,
         records: &[&Segment],
