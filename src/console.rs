@@ -12,8 +12,9 @@ use crate::exit::{Exit, output_error};
 use crate::screen::Screen;
 use crate::sys;
 
-/// Whether the last text that leaky wrote to stderr did not end with a newline. That happens when
-/// leaky passes on a job's progress meter, or the last, unfinished line of a job.
+/// Whether stderr is in the middle of a line, because leaky's last write to it had no final
+/// newline. That happens when leaky passes on a job's progress meter, or a job's unfinished last
+/// line.
 static STDERR_IS_MID_LINE: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Default)]
@@ -32,9 +33,9 @@ impl Console {
         self.screen.is_some()
     }
 
-    /// Returns a console for wrapping writes to stdout in [`Self::share`]. If stdout is not a
-    /// terminal, its writes cannot disturb the progress line, so the returned console leaves that
-    /// line alone.
+    /// Returns the console on which to call [`Self::share`] around each write to stdout. That
+    /// console moves the progress line out of the way only if stdout is a terminal, because other
+    /// writes cannot disturb the line.
     pub fn beside_stdout(&self) -> Self {
         if self.has_progress() && sys::stdout().is_terminal() {
             self.clone()

@@ -17,8 +17,8 @@ use crate::pace::{Lateness, MaxWait, Obstacle, Time, excessive_wait};
 use crate::report::{Direction, Tally, WaitCause, WaitNotices};
 use crate::sys;
 
-/// The most time that sending a turn is expected to take when nothing blocks it. Starting a process
-/// takes about this long. Any time beyond this counts as a delay caused by the outlet.
+/// How long sending a turn may take when nothing blocks it; starting a process takes about this
+/// long. If a send takes longer, the extra time counts as a delay caused by the outlet.
 const MAX_UNBLOCKED_SEND_TIME: Duration = Duration::from_millis(2);
 
 /// Where records go: to stdout, or to jobs.
@@ -237,8 +237,9 @@ impl Writer {
             outlet.end()?;
             return Err(Exit::JobsFailed.because(message));
         }
-        // Do not announce a wait for the server's reported limit while a job is running. The reply
-        // to that job may report a higher limit, which would end the wait early.
+        // The server may have reported that its rate limit is used up. Do not announce that wait
+        // while a job is running, because the reply to that job may allow more requests and end the
+        // wait.
         let may_end_early =
             matches!(obstacle, Some(Obstacle::Reported { .. })) && outlet.has_running_jobs();
         if let Some(obstacle) = obstacle.filter(|_| !may_end_early) {
@@ -286,8 +287,8 @@ impl Writer {
 }
 
 /// Returns the earliest time at which any waiting record could have a turn, and the cause of its
-/// wait, or `None` if no record is waiting. This covers records in the bucket, retries, and new
-/// keys that do not fit yet. `until` and `obstacle` come from [`Bucket::take`].
+/// wait. Returns `None` if no record is waiting. A record may wait in the bucket, for a retry, or
+/// for room in the key table. `until` and `obstacle` come from [`Bucket::take`].
 fn next_turn(
     bucket: &Bucket,
     outlet: &dyn Outlet,

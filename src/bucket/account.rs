@@ -91,9 +91,9 @@ impl Account {
         controller.record_outcome(reply, started, now, pacer.rate())
     }
 
-    /// Finishes the current turn. A turn is charged before it is written, so a slow write makes the
-    /// recorded time too early. This moves that time later by `delay`, if the turn charged this
-    /// account.
+    /// Tells the rate that the turn's write completed `delay` after the turn was charged, so that a
+    /// slow write is not followed too closely by the next write. Does nothing unless the current
+    /// turn charged this account.
     pub fn left_late(&mut self, pacer: &Pacer, delay: Duration) {
         if std::mem::take(&mut self.was_charged_this_turn) {
             pacer.left_late(&mut self.schedule, delay);
@@ -118,8 +118,8 @@ impl Account {
         self.controller.get_or_insert_with(|| Box::new(Controller::new(now))).defer(until);
     }
 
-    /// Returns the reason why `--adapt` lets no try start, if there is one: the server has refused
-    /// a try, or has reported that its limit is used up.
+    /// Returns why `--adapt` is holding back all tries, or `None` if it is not. Either the server
+    /// has refused a try, or the server has reported that its own rate limit is used up.
     pub fn obstacle(&self, now: Time) -> Option<Obstacle> {
         let controller = self.controller.as_ref()?;
         let pause = controller.next_probe().map(|until| Obstacle::Refused { until });

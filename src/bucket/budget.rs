@@ -5,8 +5,9 @@ use crate::pace::{Cost, Costs, Grant, MAX_AMOUNT, Pacer, Unit};
 
 /// Converts `units`, the records or bytes that the rate allows now, into an [`Allowance`].
 ///
-/// Under a byte rate, a record that is longer than `--burst` would never fit. A record may
-/// therefore exceed `units`, provided that a full burst is still available at its first byte.
+/// Under a byte rate, a record that is longer than `--burst` must still be able to leave. The
+/// allowance therefore lets a record run past `units`, if at least `--burst` of those bytes are
+/// still unused where the record starts.
 #[inline]
 pub fn allowance(units: u64, pacer: &Pacer) -> Allowance {
     match pacer.rate().unit() {
@@ -18,8 +19,8 @@ pub fn allowance(units: u64, pacer: &Pacer) -> Allowance {
     }
 }
 
-/// Returns how much of each quota some records use. A quota on records or bytes takes its cost from
-/// `size`. A quota that sums a field takes its cost from `field_costs`.
+/// Returns how much of each quota a group of records uses. `size` gives the cost for a quota that
+/// counts records or bytes. `field_costs` gives the cost for a quota that sums a field.
 pub fn quota_costs(rules: &[QuotaRule], size: Size, mut field_costs: Costs) -> Costs {
     for (cost, rule) in field_costs.0.iter_mut().zip(rules) {
         if let Some(unit) = rule.unit() {
@@ -33,11 +34,11 @@ pub fn quota_costs(rules: &[QuotaRule], size: Size, mut field_costs: Costs) -> C
 pub struct Budget {
     /// The records or bytes that the overall rate still lets this turn send.
     rate: Allowance,
-    /// The records and bytes that this turn may still send under the quotas and `Grant::max_units`.
-    /// A long record may overrun the rate's allowance, but never this limit.
+    /// The records and bytes that the quotas and `Grant::max_units` still let this turn send. A
+    /// long record may exceed the `rate` allowance, but no record may exceed `hard_limit`.
     hard_limit: Size,
-    /// For each quota that sums a field, the cost that the quota could still accept when the turn
-    /// started.
+    /// How much room each quota had left when the turn started. Only the quotas that add up a field
+    /// of the records use this.
     field_room: Costs,
     /// The total size of the records that the turn has taken so far.
     pub spent: Size,
@@ -81,8 +82,8 @@ impl Budget {
         self.spent_on_fields += segment.costs();
     }
 
-    /// Returns how many more records fit in the budget. Returns 0 if a limit counts bytes or sums a
-    /// field, because the answer then depends on which records come next.
+    /// Returns how many more records are certain to fit in the budget. Returns 0 if the rate or a
+    /// quota counts bytes or sums a field, because the answer then depends on the records.
     pub fn certain_records(&self) -> u64 {
         let limit = self.rate.limit.min(self.hard_limit);
         let counts_only_records =

@@ -21,8 +21,8 @@ use super::state::{Message, State};
 use crate::input::{Allowance, LaneId, Role, Segment, Size};
 use crate::pace::{Time, Unit};
 
-/// When the bucket is over its memory limit, eviction searches at most this many lanes for a record
-/// to drop, which bounds the time spent under the lock.
+/// The most lanes that eviction searches for a record to drop when memory is full. The search holds
+/// the bucket's lock, so it must be short.
 const MAX_LANES_SEARCHED: usize = 64;
 
 /// Tells `evict_oldest` to leave a lane's newest record in place.
@@ -78,8 +78,8 @@ impl State {
                 && self.evict_oldest(id, Size::ZERO, KEEP_NEWEST, dropped, now)
             {}
         }
-        // If memory is still over the limit, evict all records of the keys that are next in line to
-        // send. This evicts even records that their key's rate allows and only `--total` delays.
+        // If memory is still over the limit, evict whole queues, starting with the key that would
+        // send next. This also evicts records that are waiting only for the `--total` rate.
         while self.is_over_memory() && self.lanes.level.records > 1 {
             let mut candidates = self.lanes.by_deadline().take(MAX_LANES_SEARCHED);
             let Some((_, id)) = candidates.find(|&(_, id)| !self.level(id).is_zero()) else {
@@ -112,8 +112,8 @@ impl State {
             if evictable.within(capacity) || evictable.records <= keep {
                 return false;
             }
-            // A record that the rate already allows does not count against the capacity. Protect
-            // such records from eviction, and then check the capacity again.
+            // The capacity limits only records that must wait. So protect the records that the rate
+            // would let leave now, and then check the capacity again without them.
             let sendable = self.sendable(id, None, now).after(spared);
             let oldest = self.lanes.queue(id).oldest_evictable().expect("all records are parked");
             let to_spare =
@@ -139,8 +139,9 @@ impl State {
         true
     }
 
-    /// Drops a segment that has been taken out of its lane's queue. `successor` finds the segment
-    /// that followed it in the queue, which carries the count of drops to the output.
+    /// Drops `evicted`, a segment that has been taken out of its lane's queue. The callback
+    /// `successor` finds the next segment in that queue. The number of drops is attached to that
+    /// next segment, so that the outlet can report the gap.
     fn drop_evicted(
         &mut self,
         evicted: Segment,
@@ -162,11 +163,11 @@ impl State {
     }
 }
 
-/// Returns how much to evict from `level` so that the rest fits in `capacity`, while leaving at
-/// least `keep` records. Records are evicted whole, so an excess in bytes is rounded up.
+/// Returns how much to evict from `level` so that the rest fits in `capacity`. At least `keep`
+/// records always remain. An excess in bytes is rounded up to whole records.
 fn excess(level: Size, capacity: Size, keep: u64) -> Allowance {
-    // The subtraction saturates at zero. If `bytes` is 0, the bytes therefore fit, and only the
-    // number of records can be too high.
+    // Subtracting sizes saturates at zero, so `bytes: 0` means that the bytes are within the
+    // capacity. Only the number of records can then be too high.
     let mut excess = match level - capacity {
         Size { records, bytes: 0 } => Allowance::records(records),
         Size { bytes, .. } => Allowance::allowing_overrun(Size::at_most(bytes, Unit::Bytes)),

@@ -10,8 +10,8 @@ use crate::input::{Gap, Key, KeyRule, Segment};
 
 /// A gap stores its key's text for the mark, truncated to this many bytes.
 const LONGEST_NAME: usize = 256;
-/// Keeps the table of gaps to a small share of the memory: the table has at most `--max-memory /
-/// MEMORY_PER_GAP` entries.
+/// The table of gaps may have one entry for this many bytes of `--max-memory`. This keeps the table
+/// to a small share of the memory.
 const MEMORY_PER_GAP: u64 = 4096;
 
 pub struct Gaps {
@@ -33,23 +33,23 @@ impl Gaps {
         }
     }
 
-    /// Adds the records of `dropped` to their key's count of consecutive drops. If `dropped` was
-    /// itself carrying a count of earlier drops to the output, that count is added too.
+    /// Adds the records of `dropped` to their key's count of consecutive drops. If a gap of earlier
+    /// drops is attached to `dropped`, those drops are added too.
     pub(super) fn add_dropped(&mut self, dropped: &mut Segment) {
         let earlier = dropped.take_gap().map_or(0, |gap| gap.count);
         self.open_for(dropped).count += earlier + dropped.counted().records;
     }
 
-    /// Takes back the count of earlier drops that `unsent` carries. The segment will never be
-    /// written, so the drops have to be reported at the end of the output instead.
+    /// Detaches the gap, if any, from a segment that will never be written. The gap's drops are
+    /// then reported at the end of the output instead.
     pub(super) fn reopen(&mut self, unsent: &mut Segment) {
         if let Some(gap) = unsent.take_gap() {
             self.open_for(unsent).count += gap.count;
         }
     }
 
-    /// If records were dropped just before `next` in the same key, attaches their count to `next`.
-    /// The outlet reports the count when it sends `next`.
+    /// Attaches a gap to `next` if the preceding records of its key were dropped. The outlet
+    /// reports the gap when it sends `next`.
     #[inline]
     pub(super) fn close(&mut self, next: &mut Segment) {
         if let Some(mut gap) = self.open.remove(&next.key) {

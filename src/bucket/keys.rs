@@ -21,9 +21,8 @@ const LANE_MEMORY: u64 = 112;
 /// Searching for idle keys to delete is not worthwhile with fewer keys than this, unless the key
 /// table is full.
 const MIN_KEYS_TO_SWEEP: usize = 4096;
-/// Limits the CPU time spent on searching a full key table for idle keys. After each search, the
-/// next one waits for this duration times the number of lanes, which is much longer than a search
-/// takes.
+/// Limits the CPU time spent on searching a full key table for idle keys. The pause between two
+/// searches is at least this duration for each key: 0.1 s for a million keys.
 const SWEEP_PAUSE_PER_LANE: Duration = Duration::from_nanos(100);
 /// Freed memory is returned to the system each time the table has grown by this many lanes.
 const LANES_PER_MEMORY_RELEASE: usize = 1 << 16;
@@ -138,8 +137,8 @@ impl KeyTable {
         if keys_before < self.keys_at_next_sweep && !(is_full && now >= self.next_sweep) {
             return;
         }
-        // Also find the earliest time at which a key can be deleted. A key that still has records
-        // must first send them and then wait one interval of its rate, so start with that estimate.
+        // While searching, also find the earliest time at which any key can be deleted. Start with
+        // one interval from now: a key that still has records cannot become idle sooner.
         let mut first_forgettable = now + default.rate().time_for(1);
         for (id, lane) in (0..).zip(&mut self.lanes) {
             let has_records = !lane.level.is_zero() || lane.unpaced > 0;
@@ -183,9 +182,9 @@ impl KeyTable {
         } else {
             self.lanes.push(lane);
             if self.lanes.len().is_multiple_of(LANES_PER_MEMORY_RELEASE) {
-                // Sent records leave small free blocks in the heap, which the growing `lanes`
-                // vector is too large to reuse. Return those blocks to the system, so that the
-                // process stays within `--max-memory`.
+                // Sent records leave small free blocks in the heap. The growing `lanes` vector
+                // needs one large block, so it cannot reuse them. Return the small blocks to the
+                // system, to keep the process within `--max-memory`.
                 sys::release_free_memory();
             }
         }

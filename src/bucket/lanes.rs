@@ -24,16 +24,16 @@ pub struct Lanes {
     /// The lanes that have parked records, ordered by the time at which each may next send. A lane
     /// is left out while the outlet declines its first record.
     by_deadline: BTreeMap<Position, LaneId>,
-    /// The number of insertions into `by_deadline` so far. Each entry stores this count to break
-    /// ties. The reader also compares the count before and after admitting records, to learn
-    /// whether a deadline was added.
+    /// The number of insertions into `by_deadline` so far. Each entry stores this count, to order
+    /// lanes that have equal deadlines. A change in the count also tells the reader that it has
+    /// added a deadline, and must wake the writer.
     pub insertions: u64,
     /// The sum of the levels of all lanes.
     pub level: Size,
     /// For each quota that sums a field, the total cost of the paced records in the bucket.
     pub field_costs: Costs,
-    /// The estimated bytes of memory for all records in the bucket, plus `QUEUE_MEMORY` for each
-    /// lane whose level is not zero. It is zero exactly when the bucket is empty.
+    /// The estimated bytes of memory that the bucket's records use. It includes `QUEUE_MEMORY` for
+    /// each lane that has paced records, and is zero only when the bucket is empty.
     pub record_memory: u64,
 }
 
@@ -156,9 +156,9 @@ impl Lanes {
         self.by_deadline.iter().map(|(position, &id)| (position.due, id))
     }
 
-    /// Puts a lane into the priority queue, at the time when its key's rate lets its first record
-    /// leave, but not before `earliest`. An existing entry with an earlier time is kept. If the
-    /// lane has no parked records left, its entry and its queue are deleted.
+    /// Updates a lane's entry in the priority queue of lanes. The lane's deadline is the time when
+    /// its key's rate lets its first record leave, or `earliest` if that is later. An existing
+    /// earlier deadline is kept. A lane with no parked records loses its entry and its queue.
     pub fn reschedule(&mut self, id: LaneId, earliest: Time) {
         let lane = &self.table[id];
         let Some(queue) = &lane.queue else { return };

@@ -61,11 +61,11 @@ use crate::input::{Gap, Key, Role, Segment};
 use crate::pace::{Limit, Rate, Reply, Time};
 use crate::wake::Clock;
 
-/// The number of messages that the channel holds. A message is the records of one read. This bound
-/// is separate from `--capacity`, and is reached first only if the input comes in many small reads.
+/// The number of messages that the channel holds. A message is the records of one read. The channel
+/// fills before `--capacity` is reached only if the input comes in many small reads.
 const CHANNEL_SIZE: usize = 1024;
-/// The size of the channel, in messages, for a run with keys under `--overflow block`. The writer
-/// of such a run moves records to per-key queues as fast as they come, so a longer channel would
+/// The number of messages that the channel holds if the run has keys and uses `--overflow block`.
+/// The writer then moves records to per-key queues as fast as they come, so a longer channel would
 /// only cause CPU cache misses.
 const SHORT_CHANNEL_SIZE: usize = 8;
 
@@ -114,7 +114,8 @@ pub enum Contents {
 /// How full the bucket is and has been, for the progress line and the stats.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Occupancy {
-    /// The largest number of records that any one key has had waiting, up to its capacity.
+    /// The largest number of records that any one key has had waiting. Records beyond the key's
+    /// capacity are not counted.
     pub peak_level: u64,
     /// Whether any record has found the bucket full.
     pub was_full: bool,
@@ -140,8 +141,8 @@ impl Inlet {
         let has_changed = mem::replace(&mut state.threads.reader_retries_at, retry_at) != retry_at;
         drop(state);
         if has_changed {
-            // The reader's wait for room in the key table has changed. Wake the writer, which
-            // enforces `--max-wait` for that wait too.
+            // The reader has started, extended or ended a wait for room in the key table. Wake the
+            // writer, because the writer checks that wait against `--max-wait`.
             self.bucket.wakers.writer.wake_by_ref();
         }
         room
@@ -160,9 +161,8 @@ impl Inlet {
         }
         let (now, insertions_before) = (self.now(), state.lanes.insertions);
         let admission = state.admit(read, now);
-        // The writer may be asleep until a time that is now too late. That is possible if the
-        // priority queue of lanes has changed, or if an eviction has left a cheaper record first in
-        // line.
+        // Wake the writer if a record may now leave before the writer's sleep ends. That can happen
+        // if a lane has a new deadline, or if eviction has put a cheaper record first in its lane.
         let mut writer_needs_wakeup = state.lanes.insertions != insertions_before
             || state.settings.eviction_changes_deadline();
         if !admission.admitted.is_empty() {
@@ -280,8 +280,9 @@ impl Bucket {
         self.lock().finish(turn, late);
     }
 
-    /// Records that the outlet cannot take a turn. The writer calls this in place of [`Self::take`].
-    /// Returns an estimate of when the next record would leave if the outlet were ready.
+    /// Notes that the outlet is not ready for a turn; the writer calls this instead of
+    /// [`Self::take`]. Returns an estimate of when the next record would leave if the outlet were
+    /// ready.
     pub fn note_outlet_not_ready(&self) -> Result<Option<Time>> {
         let mut state = self.lock();
         let now = self.clock.now();
@@ -337,8 +338,8 @@ impl Bucket {
     }
 
     /// Tells `--adapt` how the server replied to a try. `key` is the key of the try's record, and
-    /// `started` is when the try started. If the reply ends the pause after a refusal, returns the
-    /// new rate.
+    /// `started` is when the try started. Returns the newly adapted rate if this reply ends the
+    /// pause that an earlier refusal began.
     pub fn record_outcome(&self, key: Key, reply: Reply, started: Time) -> Option<Rate> {
         let state = &mut *self.lock();
         let now = self.clock.now();
@@ -369,8 +370,8 @@ impl Bucket {
         }
     }
 
-    /// If the reader holds a record whose key does not fit in the key table, returns the earliest
-    /// time at which the table may have room.
+    /// Returns the earliest time at which the full key table may have room for a new key. Returns
+    /// `None` unless the reader is waiting for such room.
     pub fn next_room_for_key(&self) -> Option<Time> {
         self.lock().threads.reader_retries_at
     }
@@ -441,8 +442,8 @@ impl Bucket {
         exempt
     }
 
-    /// Removes and returns the gaps at the end of the output: drops that no sent record of the same
-    /// key has followed.
+    /// Removes and returns the gaps that belong at the end of the output. These count the records
+    /// that were dropped after the last sent record of their key.
     pub fn take_gaps(&self) -> Vec<Gap> {
         self.lock().gaps.as_mut().map(Gaps::take_open).unwrap_or_default()
     }
@@ -457,9 +458,9 @@ impl Bucket {
         unsent.unwritten.into_iter().chain(in_bucket).chain(unsent.unadmitted)
     }
 
-    /// Takes the overall limit out of the bucket, and leaves a placeholder. Destroying a named
-    /// bucket's limit does I/O to return its leases, and this lets the caller do so without holding
-    /// the bucket's lock.
+    /// Takes the overall limit out of the bucket, so that the caller can drop it without holding
+    /// the bucket's lock. Dropping a named bucket's limit returns its leases to the store, which
+    /// can block. A placeholder limit stays in the bucket.
     pub fn take_limit(&self) -> Box<dyn Limit> {
         let state = &mut *self.lock();
         mem::replace(&mut state.overall.limit, Box::new(LocalLimit::new(&state.settings)))

@@ -10,9 +10,8 @@ use super::state::{Message, State};
 use crate::input::{Allowance, LaneId, Role, Segment};
 use crate::pace::Time;
 
-/// Bounds the memory that is wasted when most of each read is dropped. One surviving record keeps
-/// the whole buffer of its read allocated. Once the channel holds this many reads, the survivors
-/// are therefore copied out of their buffers.
+/// Once the channel holds this many reads, records that survive a drop are copied out of their
+/// read's buffer. Otherwise a single surviving record would keep the whole buffer allocated.
 const MAX_READS_KEPT_ALIVE: usize = 8;
 
 /// What happened to the records of one read when they were offered to the bucket. Each record is in
@@ -41,8 +40,8 @@ enum Admit {
 /// The working state while the records of one read are admitted to the bucket.
 struct Intake {
     now: Time,
-    /// The capacity of a key that has no rate of its own. It is cached here to avoid computing it
-    /// for each segment.
+    /// The capacity of every key whose rate is not set by `--key-rate` or `--adapt`. It is cached
+    /// here to avoid computing it for each segment.
     default_capacity: Allowance,
     /// The lanes whose level this read has raised above their capacity.
     overfull: Vec<LaneId>,
@@ -103,9 +102,9 @@ impl State {
         admission
     }
 
-    /// Admits the records of `read` without checking the capacity. If the key table was full before
-    /// this call, records with new keys are handed back for a later attempt. The table can
-    /// therefore exceed its memory limit by the keys of one read at most.
+    /// Admits the records of `read` without checking the capacity. If the key table is already
+    /// full, records with new keys are handed back for a later attempt. The table is checked only
+    /// once per call, so the keys of one read can take it past its memory limit.
     fn admit_all(&mut self, mut read: Message, intake: &mut Intake) {
         let may_grow = self.lanes.table.may_grow(self.memory_for_keys());
         let deferred = read.extract_if(.., |segment| {
@@ -192,8 +191,8 @@ impl State {
         intake.result.admitted.push(segment);
     }
 
-    /// Adds `segment` to its lane's level, updates the peak level, and adds the lane to
-    /// `intake.overfull` if more of its records now have to wait than its capacity allows.
+    /// Adds `segment` to its lane's level, and updates the peak level. If the lane's waiting
+    /// records now exceed its capacity, adds the lane to `intake.overfull`.
     #[inline(always)]
     fn note_admitted(&mut self, segment: &mut Segment, intake: &mut Intake) {
         if let Some(gaps) = &mut self.gaps {

@@ -19,11 +19,11 @@ pub struct Queue {
     /// are used because a `VecDeque` keeps unused capacity, which would add up over a million short
     /// queues.
     lists: [LinkedList<Segment>; 3],
-    /// The total size of the paced records that eviction has skipped because the rate already lets
-    /// them leave.
+    /// The total size of the paced records in the `SPARED` list. The rate already lets these
+    /// records leave, so they do not count against the capacity.
     spared_level: Size,
-    /// The time since which this queue has never been empty. It is the arrival time of the first
-    /// record that was parked here.
+    /// The time at which this queue last went from empty to holding records. It is the arrival time
+    /// of the first of those records.
     pub waiting_since: Time,
     /// This queue's sort key in the priority queue of lanes, or `None` while the lane is not in it.
     pub position: Option<Position>,

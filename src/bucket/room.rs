@@ -43,9 +43,9 @@ impl Space {
         self.sendable.longest().max(self.capacity.longest()).min(self.memory.longest())
     }
 
-    /// Reserves space for the first records of `segment`, and returns their size, or zero if the
-    /// first record does not fit. A call stops at the boundary between records that can leave
-    /// immediately and records that must wait, so a second call may reserve more.
+    /// Reserves space for the first records of `segment`, and returns their size, which is zero if
+    /// no record fits. One call reserves either records that can leave immediately or records that
+    /// must wait, never both. A second call may therefore reserve more.
     #[inline]
     pub fn reserve(&mut self, segment: &Segment) -> Size {
         let longest = self.longest_record();
@@ -105,8 +105,8 @@ impl State {
         !lacks_memory && !self.backpressure.needs_empty_bucket
     }
 
-    /// Returns whether all of `segment` fits in `capacity` and in memory. This quick check assumes
-    /// that every record has to wait, so some records may still fit after `false`.
+    /// Returns `true` if all of `segment` certainly fits in `capacity` and in memory. This quick
+    /// check ignores that some records could leave immediately, so `false` means only "not sure".
     #[inline]
     pub fn clearly_fits(&self, segment: &Segment, capacity: Allowance) -> bool {
         let level = self.level(segment.lane);
@@ -146,9 +146,9 @@ impl State {
         }
     }
 
-    /// Returns how many records and bytes the overall limit would let leave immediately. For a
-    /// quota that sums a field, this is an estimate, based on the average cost of the records in
-    /// the bucket and in `arriving`.
+    /// Returns how many records and bytes the overall limit would let leave immediately. If a quota
+    /// sums a field, the result is an estimate: each record is assumed to have the average cost of
+    /// the records in the bucket and in `arriving`.
     fn sendable_overall(&self, arriving: Option<&Segment>, now: Time) -> Allowance {
         let (mut records, mut costs) = (self.lanes.level.records, self.lanes.field_costs);
         if let Some(segment) = arriving {
@@ -212,9 +212,9 @@ impl State {
     /// memory is always left for records.
     #[inline]
     pub fn memory_for_keys(&self) -> u64 {
-        // Under `Block` and `DropOldest`, the key table may grow into memory that records are
-        // using, because blocking or eviction then frees that memory. The other modes cannot free
-        // it, so the table must not count on it.
+        // Under `Block` and `DropOldest`, the key table may claim memory that records are using,
+        // because blocking or eviction will free that memory. The other modes never make records
+        // give up memory, so the table gets only what the records leave.
         let for_records = match self.settings.overflow {
             Overflow::Block | Overflow::DropOldest => 0,
             Overflow::DropNewest | Overflow::Fail => self.lanes.record_memory,

@@ -10,8 +10,8 @@ use crate::pace::{Pacer, Rate, Unit};
 /// It is enough to keep the writer busy at any rate. The write in progress can hold 1 MiB more,
 /// which gives the 4 MiB that the manual states.
 pub const BLOCKING_MEMORY: u64 = 3 << 20;
-/// Keeps the writer from running out of records while a blocked reader wakes up. At a high rate,
-/// the capacity is raised to at least the amount that leaves in this time.
+/// At a high rate, the capacity is raised to hold at least this much time's worth of records. The
+/// writer then does not run out of records while a blocked reader wakes up.
 const MIN_READ_AHEAD: Duration = Duration::from_millis(4);
 /// The most records or bytes to which `MIN_READ_AHEAD` can raise the capacity. Without this cap, an
 /// unlimited rate would make the capacity unlimited too.
@@ -87,10 +87,10 @@ impl BucketSettings {
         if overall.is_unlimited() { self.rate() } else { overall }
     }
 
-    /// Returns whether a full channel may block the reader. Input that comes one line per read
-    /// fills the channel with few records, so blocking would act as a small, hidden capacity. That
-    /// is wrong if the user gave `--capacity`, or if a replay is measuring how many records have to
-    /// wait.
+    /// Returns whether a full channel may block the reader. If each read brings one line, the
+    /// channel fills after few records, and so acts as a small, hidden capacity. That must not
+    /// override an explicit `--capacity`, or limit a replay, which measures how many records have
+    /// to wait.
     pub(super) fn lets_channel_block(&self) -> bool {
         self.overflow == Overflow::Block && self.capacity.is_none() && !self.is_replay
     }
@@ -103,8 +103,8 @@ impl BucketSettings {
         self.overflow == Overflow::DropOldest && !is_zero
     }
 
-    /// Returns whether evicting a key's first record can change when the next turn is due. It can if
-    /// records differ in cost, as they do under a byte rate or a quota.
+    /// Returns whether evicting a key's first record can change the time of the next turn. That
+    /// needs records of different costs, as under a byte rate or a quota.
     pub(super) fn eviction_changes_deadline(&self) -> bool {
         let costs_differ = self.rate().unit() == Unit::Bytes || !self.quotas.is_empty();
         self.overflow == Overflow::DropOldest && costs_differ
@@ -120,9 +120,9 @@ impl BucketSettings {
             Some(Capacity::Amount(amount, unit)) => Allowance::exactly(Size::at_most(amount, unit)),
             Some(Capacity::Time(time)) if self.keeps_newest() => worth(time).or_one_record(),
             Some(Capacity::Time(time)) => worth(time),
-            // Two cases have no default capacity. With keys, the input may be sorted by key, and
-            // blocking on the first key would keep all later keys from starting. A replay leaves
-            // the level unbounded, to measure the capacity that the log needs.
+            // The capacity is unlimited by default in two cases. With keys, the input may be sorted
+            // by key, and blocking on the first key would hold up all later keys. In a replay, the
+            // level must be free to grow, to show what capacity the log needs.
             None if (self.has_keys() || self.is_replay) && self.overflow == Overflow::Block => {
                 Allowance::UNLIMITED
             }

@@ -23,8 +23,8 @@ pub struct State {
     /// The most bytes of memory that the bucket's records and keys may use.
     pub max_memory: u64,
     /// The receiving end of the channel. It is behind the bucket's lock, so that receiving a
-    /// message and parking its records is one atomic step. Otherwise another thread could miss
-    /// those records.
+    /// message and parking its records is one atomic step. Otherwise another thread could look
+    /// while the records were neither in the channel nor in a queue.
     pub channel: Receiver<Message>,
     /// The levels and queues. A key's parked records are always older than its records in `channel`.
     pub lanes: Lanes,
@@ -43,25 +43,25 @@ pub struct State {
 /// Only the writer charges turns to this limit.
 pub struct OverallLimit {
     pub limit: Box<dyn Limit>,
-    /// The time since which the overall limit has continuously had a record ready to send, or
-    /// `None` while it has none. The pacer may catch up on small delays after this time. Earlier
-    /// time was idle, and catching up on idle time would be a burst.
+    /// The time since which some record has always been waiting for the overall limit, or `None` if
+    /// no record is waiting for it. The pacer may send slightly faster to make up for delays after
+    /// this time. It never makes up for the idle time before, which would cause a burst.
     pub wanted_since: Option<Time>,
     /// The time of the latest turn that was charged, or `None` before the first.
     pub last_charged: Option<Time>,
 }
 
-/// What the bucket knows about the outlet. The bucket uses this to avoid a burst after a stall:
-/// time during which the outlet was not ready is never caught up on.
+/// What the bucket knows about the outlet. The pacers use this to avoid a burst after the outlet
+/// has stalled: they never send faster to make up for the time of the stall.
 pub struct OutletState {
     /// The time since which the outlet has been ready for records, or `None` while it is not ready.
     pub ready_since: Option<Time>,
     /// The lanes whose first record the outlet has declined to take for now. These lanes are
     /// skipped until `Bucket::reconsider` is called.
     pub declined: Vec<LaneId>,
-    /// The lanes that have sent records within the last `CONSUMER_GRACE`, with the times, oldest
-    /// first. If the consumer turns out to be slow, these lanes wait one more interval after it has
-    /// caught up.
+    /// The times and lanes of the sends within the last `CONSUMER_GRACE`, oldest first. If the
+    /// consumer turns out to be slow, it reads these records late. Each of these lanes then waits a
+    /// full interval from the moment when the consumer has emptied the pipe.
     pub recent_charges: VecDeque<(Time, LaneId)>,
     /// How many entries at the back of `recent_charges` belong to the turn in progress.
     pub charges_in_turn: usize,
@@ -81,9 +81,8 @@ pub struct Backpressure {
     pub needs_empty_bucket: bool,
 }
 
-/// What the reader and the writer are doing. A thread decides to sleep and sets its `is_asleep`
-/// flag without releasing the lock in between, so the other thread never misses the need to wake
-/// it.
+/// What the reader and the writer are doing. Each thread sets its `is_asleep` flag under the same
+/// lock as it decides to sleep. The other thread therefore always knows whether to wake it.
 #[derive(Default)]
 pub struct ThreadState {
     /// Whether the reader is waiting, with no deadline, for the writer to make room.
@@ -113,7 +112,8 @@ pub struct Unsent {
 /// How full the bucket has been, for the stats. Neither value ever decreases.
 #[derive(Default)]
 pub struct Peaks {
-    /// The largest number of records that any one key has had waiting, up to its capacity.
+    /// The largest number of records that any one key has had waiting. Records beyond the key's
+    /// capacity are not counted.
     pub level: u64,
     /// Whether any record has found the bucket full.
     pub was_full: bool,

@@ -104,14 +104,14 @@ enum Denial {
     TurnIsOver,
 }
 
-/// When a key's records began to wait. A pacer may catch up on small delays after these times, but
-/// not on the idle time before them.
+/// The times at which a key's records began to wait. A pacer may send slightly faster to make up
+/// for delays after these times, but never for the idle time before them.
 #[derive(Clone, Copy)]
 struct Waiting {
     /// The time since which the key has had records in the bucket.
     since: Time,
-    /// The time from which the key's own rate allowed its first record, so that only the overall
-    /// limit could still delay the record.
+    /// The time from which the key's own rate has allowed its first record to leave. After this
+    /// time, only the overall limit delays that record.
     due_since: Time,
 }
 
@@ -129,10 +129,10 @@ impl TurnBuilder<'_> {
 impl State {
     /// Takes the records that may leave at `now`, or returns how long the writer must wait.
     ///
-    /// Taking a record lowers the level and uses up the same amount of the rate, in one step under
-    /// the lock. The room for new records is `capacity + what the rate allows now - level`, so it
-    /// stays the same. Which records get dropped thus does not depend on whether the reader or the
-    /// writer runs first.
+    /// Which records get dropped must not depend on whether the reader or the writer runs first.
+    /// Taking a record therefore lowers the level and charges the rate in one step, under the lock.
+    /// The two changes cancel out in the room for new records: `capacity + what the rate allows now
+    /// - level`.
     pub fn take(
         &mut self,
         portion: Portion,
@@ -172,9 +172,9 @@ impl State {
         let has_new_records = self.channel_may_go_first() && !self.channel.is_empty();
         let next_lane = self.lanes.by_deadline().next();
         let is_idle = !has_new_records && next_lane.is_none_or(|(due, _)| due > now);
-        // An empty bucket normally means that the producer is idle, and idle time is never caught
-        // up on. A file is never idle: the bucket is empty only because the reader thread is
-        // behind, so the pacer may catch up on that delay.
+        // An empty bucket normally means that the producer is idle, and the pacer must not send
+        // faster afterwards to make up for that time. With a file as input, it means only that the
+        // reader thread is behind, so the pacer may make up for the delay.
         let reader_is_late = self.settings.input_is_complete && !self.settings.has_keys();
         if is_idle && !reader_is_late {
             self.overall.wanted_since = None;
@@ -211,9 +211,9 @@ impl State {
         self.threads.writer_has_records = false;
         self.unsent.unwritten.extend(turn.segments);
         self.overall.limit.left_late(late);
-        // Tell each lane that sent in this turn how late the write was. Those lanes are the last
-        // `charges_in_turn` entries. Comparing times would not find them, because on a virtual
-        // clock earlier turns can have the same time.
+        // Tell each lane that sent in this turn how late the write was. Find those lanes by
+        // position, as the last `charges_in_turn` entries of `recent_charges`. Their times would
+        // not identify them, because several turns can have the same time on a virtual clock.
         let charges = &mut self.outlet.recent_charges;
         for &(_, id) in charges.iter().rev().take(mem::take(&mut self.outlet.charges_in_turn)) {
             if let Some((account, pacer)) = self.lanes.table.account_mut(id) {
@@ -255,9 +255,9 @@ impl State {
         false
     }
 
-    /// Adds records from one lane's queue to `turn`. For fairness, the lane gets about `1 /
-    /// lane_count` of the records that the overall limit allows. Returns the reason if a record was
-    /// not allowed to leave.
+    /// Adds records from one lane's queue to `turn`. For fairness, each of the `lane_count` lanes
+    /// gets a roughly equal share of the records that the overall limit allows. If a record is not
+    /// allowed to leave, returns the reason.
     #[inline]
     fn take_share(
         &mut self,
@@ -451,8 +451,9 @@ impl State {
         }
     }
 
-    /// Returns the later of `since` and the time when the outlet became ready. Pacers catch up on
-    /// delays after the returned time, and catching up on a stalled outlet would cause a burst.
+    /// Returns the later of `since` and the time when the outlet became ready. A pacer makes up
+    /// only for delays after the returned time, so a stall of the outlet is not followed by a
+    /// burst.
     #[inline]
     fn since_outlet_ready(&self, since: Time) -> Time {
         self.outlet.ready_since.map_or(since, |ready_since| since.max(ready_since))

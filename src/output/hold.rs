@@ -14,10 +14,9 @@ use crate::writer::Readiness;
 const SHORTEST_POLL: Duration = Duration::from_micros(500);
 const LONGEST_POLL: Duration = Duration::from_millis(50);
 
-/// Selects the consumers for which leaky stops writing while earlier records lie unread in the
-/// pipe. This *holding* prevents bursts, but harms most consumers: a program that polls its input
-/// would get a fraction of the rate, and a program that reads only after leaky exits would
-/// deadlock.
+/// Selects the consumers for which leaky *holds*: it stops writing while earlier records lie unread
+/// in the pipe. Holding prevents bursts, but harms most consumers. A program that polls its input
+/// would get a fraction of the rate. A program that reads only after leaky exits would deadlock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HoldFor {
     /// Hold only if the consumer is a job runner: xargs or GNU parallel.
@@ -40,8 +39,8 @@ enum Consumer {
 
 pub struct Hold {
     consumer: Consumer,
-    /// The time and size in bytes of each write within the last `CONSUMER_GRACE`. The consumer does
-    /// not count as behind while only these bytes are unread.
+    /// The time and size in bytes of each write within the last `CONSUMER_GRACE`. These bytes may
+    /// still be unread in the pipe without the consumer counting as slow.
     recent_writes: VecDeque<(Time, u64)>,
     /// The total number of bytes written to stdout.
     written: u64,
@@ -68,8 +67,8 @@ impl Hold {
     }
 
     /// Checks whether the writer has to wait for the consumer to read the pipe. Returns `None` if
-    /// not, `Later` while unread records remain, and `CaughtUp` once the consumer has emptied the
-    /// pipe.
+    /// no hold is needed. During a hold, returns `Later` until the consumer has emptied the pipe,
+    /// and then `CaughtUp`.
     pub fn check(&mut self, now: Time) -> Option<Readiness> {
         let started = match self.holding_since.take() {
             Some(since) => since,
@@ -85,9 +84,9 @@ impl Hold {
         Some(Readiness::Later(Some(now + pause)))
     }
 
-    /// Returns whether to stop writing until the consumer has emptied the pipe. That requires a
-    /// consumer that has fallen behind and that `HoldFor` selects. Identifying the consumer takes a
-    /// slow scan of /proc, so that is checked last.
+    /// Returns whether to stop writing until the consumer has emptied the pipe. The consumer must
+    /// have fallen behind, and must be a program that `HoldFor` selects. The program is checked
+    /// last, because identifying it takes a slow scan of /proc.
     fn must_hold(&mut self, now: Time) -> bool {
         if self.consumer == Consumer::WantsNone {
             return false;

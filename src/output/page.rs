@@ -26,12 +26,13 @@ pub struct Page {
     /// The output buffer, which holds the stamps, marks and records in output order. A record or
     /// segment that is longer than `MAX_COPIED_BYTES` is left out.
     text: Vec<u8>,
-    /// The offset in the output at which each segment ends, or with stamps, each record. After a
-    /// partial write, these offsets show which records were written whole.
+    /// The byte offset in the output at which each segment ends. With stamps, there is an offset
+    /// for each record instead. After a partial write, the offsets show which records were written
+    /// whole.
     ends: Vec<usize>,
-    /// The newline or other delimiter to write before any further output, if the previous record
-    /// had none. The input's last record may lack its delimiter, and with keys other records can
-    /// follow that record in the output.
+    /// The delimiter, such as a newline, that the previous record lacked. It is written before any
+    /// further output. Only the input's last record can lack a delimiter, but records of other keys
+    /// may be sent after that record.
     missing_ending: Option<u8>,
 }
 

@@ -89,8 +89,9 @@ pub struct Stamper {
     level: u64,
     /// The formatted stamps of the previous record, each followed by a tab.
     columns: Vec<u8>,
-    /// The values of the `wait` and `delta` stamps that are cached in `columns`. All other stamps
-    /// are constant within a turn, so `columns` is reformatted only when one of these two changes.
+    /// The values of the `wait` and `delta` stamps when `columns` was last formatted. The other
+    /// stamps are the same for all records of a turn, so `columns` is reused until one of these two
+    /// changes.
     shown: Option<(Duration, Duration)>,
     shows_wait: bool,
 }

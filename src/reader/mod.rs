@@ -34,9 +34,9 @@ const MAX_SEGMENTS_PER_SEND: usize = 1024;
 /// Turns records into jobs before they enter the bucket, for example by grouping them into batches
 /// or by skipping those in the `--done` list.
 pub trait Filter: Send {
-    /// Edits `segments` in place. Records may be changed, skipped, or kept for a later call to fill
-    /// a batch. Returns the total size of the skipped records. `are_last` says that the input has
-    /// ended, so all kept records must be put back into `segments`.
+    /// Edits `segments` in place, and returns the total size of the skipped records. The filter may
+    /// change a record, skip it, or keep it until a batch is full. `are_last` says that the input
+    /// has ended, so the filter must put all records that it has kept into `segments`.
     fn filter(&mut self, segments: &mut Vec<Segment>, now: Time, are_last: bool) -> Size;
 
     /// Returns the time at which `filter` must be called even if no record has arrived.
@@ -181,13 +181,13 @@ impl Reader {
     fn take_pending(&mut self) -> Result<Vec<Segment>> {
         let Some(first) = self.pending.front_mut() else { return Ok(Vec::new()) };
         // An invalid record ends a run that writes to stdout, because skipping the record would
-        // lose data. In a run with jobs only that record's job fails: the filter has marked the
-        // record as exempt, so it passes this check.
+        // lose data. In a run with jobs, only that record's job should fail. The jobs' filter
+        // therefore marks invalid records as exempt, which lets them pass this check.
         if let (Some(cause), Role::Paced) = (first.fault(), first.role) {
             bail!("cannot send {}: {cause}", quoted(first.text()));
         }
-        // Some records must not overtake those of other keys on stdout, such as the first row under
-        // a new CSV header. Such a record enters only once the bucket is empty.
+        // Some records must not overtake the records of other keys on stdout. An example is the
+        // first row under a new CSV header. Such a record enters only once the bucket is empty.
         if let Some(details) = &mut first.details
             && mem::take(&mut details.keeps_its_place)
             && self.filter.is_none()
@@ -195,8 +195,9 @@ impl Reader {
             self.inlet.block_until_empty();
             return Ok(Vec::new());
         }
-        // Stop before the next segment that is invalid or must not overtake others. That segment is
-        // then first in the next call, where the checks above handle it.
+        // This function checks only the first pending segment for being invalid or having to keep
+        // its place in the output. So end the returned list before any later segment of either
+        // kind. That segment will be first, and get checked, in the next call.
         let needs_no_check = |segment: &&Segment| {
             segment.details.as_ref().is_none_or(|it| it.fault.is_none() && !it.keeps_its_place)
         };

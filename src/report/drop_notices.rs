@@ -7,8 +7,8 @@ use crate::pace::Time;
 
 const SHORTEST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
-/// The delay between notices starts again at `SHORTEST_DELAY` if a notice is followed by no drops
-/// for `max(QUIET_SPELL, delay)`.
+/// After this long without drops, the delay between drop notices is reset to `SHORTEST_DELAY`. If
+/// the current delay is longer than this, the drops must pause for that delay instead.
 const QUIET_SPELL: Duration = Duration::from_secs(60);
 
 /// Decides when to print notices about drops. The delay between notices doubles while drops go on:

@@ -81,8 +81,9 @@ impl DroppedFile {
     }
 
     fn add_to_buffer(&mut self, segment: &Segment) -> io::Result<()> {
-        // Write the CSV header of the row's input file first, if it is not already in place, so
-        // that leaky can read the saved rows back with the same options.
+        // A saved CSV row needs the header of its input file above it, so that leaky can read the
+        // row back with the same options. Write that header unless it is already the latest one
+        // saved.
         self.heading.write_above_row(segment.layout(), &mut self.buffer)?;
         let (mut bytes, mut records) = (segment.bytes(), segment.counted().records);
         if let Framing::Chunks(size) = self.framing {

@@ -10,8 +10,8 @@ use crate::quote::quoted;
 
 /// The largest number of keys that one notice names.
 const MAX_KEYS_NAMED: usize = 3;
-/// Bounds the memory for counting drops by key. When there are more keys than this, the half of
-/// them with the fewest drops is discarded.
+/// The most keys whose drops are counted, which bounds the memory. Beyond this number, the keys are
+/// ranked by their drops, and the counts of the lower half are discarded.
 const MAX_KEYS_COUNTED: usize = 4096;
 /// The name of a key is truncated to this many bytes.
 const MAX_NAME_BYTES: usize = 100;

@@ -137,8 +137,9 @@ impl Losses {
         if self.are_saved() { format!(", saved in {}", self.file_name) } else { String::new() }
     }
 
-    /// Returns text for the final message, which says that the last record was only partly read and
-    /// so is not in the `--dropped` file. Returns "" if there is no such record, or no such file.
+    /// Returns a remark for the final message: that the last record was only partly read, and is
+    /// not in the `--dropped` file. Returns "" if no record was partly read, or records are not
+    /// being saved.
     pub(super) fn fragment(&self) -> &str {
         self.fragment.get().filter(|_| self.are_saved()).map_or("", String::as_str)
     }

@@ -160,9 +160,9 @@ impl Reporter {
 
     /// Names the `--key-rate` keys that no record had, because they are probably misspelled.
     fn report_unused_key_rates(&mut self, exit: Exit, counts: &Counts) {
-        // An unseen key suggests a typo only if the run has seen all its input. Endless input such
-        // as `tail -f` is normally ended by a signal, so that counts too, provided that no input
-        // was left unread.
+        // A `--key-rate` key that never appeared suggests a typo only if the run has seen all its
+        // input. Endless input such as `tail -f` normally ends with a signal. So a run that a
+        // signal stopped has also seen all its input, unless some was left unread.
         let is_live_input_stopped = matches!(exit, Exit::By(_)) && !counts.has_unread_input;
         if counts.read.is_zero() || !(counts.input_has_ended || is_live_input_stopped) {
             return;
@@ -209,8 +209,8 @@ impl Reporter {
         if counts.has_unread_input {
             message += "; more input was not read";
         }
-        // --quiet may hide unsent records only if the user expects them: after a stop by
-        // --max-wait, and with nothing wrong with the --dropped file.
+        // Report unsent records as an error, which --quiet does not hide. The exception is a
+        // planned stop by --max-wait, provided that saving to the --dropped file has not failed.
         if counts.unsent() > 0 && (!self.is_stop_planned || has_saving_failed) {
             self.error(message);
         } else {

@@ -29,11 +29,11 @@ pub struct Counts {
     pub total_wait: f64,
     /// The number of waits that are added up in `total_wait`.
     pub waits: u64,
-    /// The total time for which the rate allowed a record to leave, but the consumer was not
-    /// reading or no job slot was free. A delay that is still going on is not included.
+    /// The total time for which the outlet delayed records that the rate allowed: the consumer was
+    /// not reading, or no job slot was free. A delay that is still going on is not included.
     pub held: Duration,
-    /// If the outlet is not ready for the next record, the time from which the rate would have let
-    /// that record leave.
+    /// The time at which the outlet began to delay the next record, which is when the rate would
+    /// have let that record leave. `None` while the outlet is ready.
     pub held_since: Option<Time>,
     /// The reason, other than the rate, why the next record cannot leave.
     pub obstacle: Option<Obstacle>,
@@ -74,9 +74,8 @@ impl Tally {
         change(&mut self.lock().0);
     }
 
-    /// Applies `change` to the counts, and adds an entry to the history for the `--stats` chart.
-    /// The entry says that records of this `size` were read, sent or dropped (`direction`) at the
-    /// time `at`.
+    /// Applies `change` to the counts, and records an amount for the `--stats` chart. `direction`
+    /// says whether records were read, sent or dropped, `size` says how many, and `at` says when.
     pub fn record(
         &self,
         direction: Direction,

@@ -8,11 +8,11 @@ use std::time::Duration;
 use crate::input::Size;
 use crate::pace::{Time, Unit};
 
-/// The number of columns in the `--stats` chart. Each column starts out covering one second. When
-/// the run gets too long for that, adjacent columns are merged in pairs.
+/// The most bars in a row of the `--stats` chart. At first, each bar (a column) covers one second
+/// of the run. Whenever the run outgrows the chart, adjacent columns are merged in pairs.
 const COLUMNS: usize = 48;
-/// If all input arrives within this time, it counts as one burst, and no rate is computed from its
-/// duration. Even a file takes several reads, whose timing would give a meaningless rate.
+/// Input that all arrives within this time is treated as arriving at one instant. Even a small file
+/// takes several reads, and the time between them would give a meaningless input rate.
 const READ_AT_ONCE: Duration = Duration::from_millis(10);
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -61,8 +61,8 @@ pub struct Rates {
 }
 
 impl Traffic {
-    /// Adds `size`, measured in `unit`, to the history of `direction` at the time `at`. For any one
-    /// direction, `at` must never decrease from call to call.
+    /// Records that `size` was read, sent or dropped at the time `at`; `direction` says which. The
+    /// amount is counted in `unit`. Calls for the same `direction` must come in order of time.
     pub fn add(&mut self, direction: Direction, size: Size, unit: Unit, at: Time) {
         let amount = size.get(unit);
         if amount == 0 {
@@ -81,10 +81,11 @@ impl Traffic {
         series.add(amount, second, at);
     }
 
-    /// Returns the mean and peak rates of `direction`.
+    /// Returns the mean and peak rates at which records were read, sent or dropped, as `direction`
+    /// says.
     ///
-    /// The mean rate is `(records - 1) / (time from the first record to the last)`, because five
-    /// records, for example, span only four intervals:
+    /// The mean rate divides the number of intervals between records by the time from the first
+    /// record to the last. For example, five records span only four intervals:
     ///
     /// ```text
     /// |----|----|----|----|     5 records in 2 s are a rate of 2 a second
@@ -97,8 +98,8 @@ impl Traffic {
         let (total, records) = (series.total as f64, series.records as f64);
         let (amount, span) = match direction {
             Direction::Dropped => (total, self.series[Direction::In as usize].span()),
-            // N jobs span N - 1 intervals, so the mean leaves out the last job. With `-n`, that is
-            // a whole batch of records.
+            // The mean rate leaves out the records of the last job, because N job starts have only
+            // N - 1 intervals between them. With `-n`, the last job holds a whole batch of records.
             Direction::Out if has_jobs => (total - series.last_amount as f64, series.span()),
             Direction::In | Direction::Out => (total - total / records, series.span()),
         };
@@ -107,8 +108,9 @@ impl Traffic {
         Rates { mean, peak: mean.max(series.busiest_second as f64) }
     }
 
-    /// Draws the history of `direction` with one bar for each column. All directions are drawn to
-    /// the same scale, and the lowest bar is used only for an empty column.
+    /// Draws one row of the `--stats` chart: the amounts read, sent or dropped, as `direction`
+    /// says. Each bar covers an equal period of the run, and all three rows use the same scale. The
+    /// lowest bar, `▁`, always means that the amount was zero.
     pub fn draw(&self, direction: Direction) -> String {
         let (all, series) = (&self.series, &self.series[direction as usize]);
         let highest = all.iter().flat_map(|series| series.columns).max().unwrap_or(0).max(1);

@@ -71,9 +71,9 @@ impl DryRun {
                 None => self.advance(None),
             }
         };
-        // Report the reader's end only now that the writer has finished too. After a signal, the
-        // supervisor keeps interrupting this thread until it gets `ReaderEnded`. If that event came
-        // earlier, nothing would interrupt a blocked write to stdout.
+        // Send `ReaderEnded` only after the writer has finished too, because both run on this
+        // thread. After a signal, the supervisor interrupts this thread only until it gets that
+        // event. If the event were sent earlier, nothing could interrupt a blocked write to stdout.
         messenger.send(Event::ReaderEnded, read);
         messenger.send(Event::WriterEnded, written);
         messenger.tell(Event::WriterCleanedUp);

@@ -15,8 +15,8 @@ use crate::pace::{Cost, Costs, Pacer, Time};
 use crate::report::WaitNotices;
 use crate::sys::{self, Signal, Signals, Threads};
 
-/// When a signal stops `leaky wait`, the longest time that it spends on giving up its place in the
-/// named bucket's queue.
+/// When a signal stops `leaky wait`, the process tells the named bucket that it no longer wants a
+/// turn. This is the longest that it waits for that to finish.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(50);
 
 pub struct WaitSettings {
@@ -108,9 +108,9 @@ impl Waiter {
         })
     }
 
-    /// Asks the named bucket for a turn repeatedly, starting at `ask_at`, until the turn is granted
-    /// or times out. The caller cancels the wait by dropping the sender of the `cancelled` channel,
-    /// and this process then leaves the named bucket's queue.
+    /// Asks the named bucket for a turn repeatedly, starting at the time `ask_at`, until the turn
+    /// is granted or `--timeout` expires. To cancel the wait, the caller drops the sender of the
+    /// `cancelled` channel. This process then gives up its place among the bucket's waiting runs.
     fn wait_in_queue(mut self, mut ask_at: Time, cancelled: &Receiver<()>) -> Result<Exit> {
         sys::sharpen_timers();
         while cancelled.recv_timeout(ask_at.since(sys::now())) == Err(RecvTimeoutError::Timeout) {

@@ -36,9 +36,9 @@ pub struct Run {
     pub supervisor: Supervisor,
 }
 
-/// The parts that differ between a run to stdout, a run of jobs and a dry run. The `reader` and
-/// `writer` fields are the objects on which those two threads sleep. An `Engine` is built before
-/// the bucket, because the bucket needs handles to wake the threads.
+/// The parts that differ between a run to stdout, a run of jobs and a dry run. The reader thread
+/// sleeps on the `reader` field, and the writer thread on `writer`. An `Engine` is built before the
+/// bucket, because the bucket needs handles to wake both threads.
 pub enum Engine {
     Stdout { settings: StreamSettings, reader: Sleeper, writer: Sleeper },
     Jobs { settings: Box<JobSettings>, files: Box<JobFiles>, reader: Sleeper, writer: Poller },
@@ -219,9 +219,9 @@ fn start_writer(
         let exit = result.as_ref().err().map_or(Exit::Success, Exit::of);
         from_writer.send(Event::WriterEnded, result);
         let from_limit = from_writer.clone();
-        // Releasing a named bucket's limit returns unused leases to the store, which can block. If
-        // there are jobs, another thread does the release, so that this thread can keep watching
-        // the jobs.
+        // Dropping the overall limit can block, because a named bucket then returns its unused
+        // leases to the store. In a run with jobs, another thread drops the limit, so that this
+        // thread can keep watching the jobs.
         let release = move || {
             drop(bucket.take_limit());
             from_limit.tell(Event::WriterCleanedUp);

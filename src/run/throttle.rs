@@ -21,9 +21,9 @@ use crate::report::{Losses, Progress, Reporter, Subject, Tally, Total};
 use crate::screen::Screen;
 use crate::sys::{self, Signals};
 
-/// With `--name`, `--max-wait` is raised to at least this value. Even an idle named bucket grants a
-/// turn slightly in the future, to allow for the delay of its reply, and that short wait must not
-/// stop the run.
+/// With `--name`, a smaller `--max-wait` is raised to this value. Even an idle named bucket makes a
+/// run wait briefly: it books the turn slightly ahead, so that its reply arrives in time. That
+/// short wait must not stop the run.
 const TIME_TO_BOOK_A_TURN: Duration = Duration::from_millis(50);
 
 /// Runs `leaky RATE` to its end, and returns how the process should exit.

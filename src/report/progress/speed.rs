@@ -8,9 +8,9 @@ use crate::pace::{Time, Unit};
 
 /// The rate is averaged over at least this long, once the run has lasted long enough.
 const WINDOW: Duration = Duration::from_secs(3);
-/// When the rate limit changes by more than this factor, the measurement restarts, so that the
-/// display follows at once. Smaller changes do not restart it, because `--adapt` makes them all the
-/// time.
+/// If leaky's rate limit changes by more than this factor, the measurement of the actual rate
+/// restarts, so that the progress line shows the change at once. Smaller changes are ignored,
+/// because `--adapt` makes them all the time.
 const NOTABLE_CHANGE: f64 = 1.2;
 
 #[derive(Default)]
@@ -22,8 +22,8 @@ pub struct Speedometer {
     sent: Size,
     /// The rate limit, in units per second, when the current measurement began.
     limit: Option<f64>,
-    /// The rate to show while there is too little data to measure one. It is 0 at the start of a
-    /// run, and the new rate limit after that limit has changed.
+    /// The rate that the progress line shows until there is enough data to measure one. It is 0 at
+    /// the start of a run. After leaky's rate limit has changed, it is the new limit.
     assumed: f64,
 }
 
@@ -57,9 +57,10 @@ impl Speedometer {
             return if unit == limit_unit { self.assumed } else { 0.0 };
         }
         let ((start, first), (end, last)) = (self.samples[0], self.samples[self.samples.len() - 1]);
-        // Measure up to the last write and not up to `now`, or a slow rate would appear to sag
-        // between writes. If the output has stalled for longer than the measured period, divide by
-        // the length of the stall, so that the shown rate falls towards zero.
+        // Measure the rate up to the last write and not up to `now`, or a low rate would appear to
+        // sag between writes. A long stall should still bring the shown rate towards zero. So
+        // divide by the time since the last write, once that exceeds the time that the samples
+        // cover.
         let span = end.since(start).max(now.since(end));
         (last - first).get(unit) as f64 / span.as_secs_f64()
     }

@@ -15,9 +15,8 @@ use crate::pace::Unit;
 use crate::report::tally::Counts;
 use crate::sys;
 
-/// To show a percentage, `--progress` counts the input's lines in a second pass over the files. It
-/// does so only if the run reads fewer bytes per second than this, so that the extra pass is cheap
-/// compared with the run.
+/// `--progress` counts the input's lines in a second pass only if the run reads fewer bytes per
+/// second than this. The count gives an exact percentage, and is cheap compared with so slow a run.
 const SLOW_READING: f64 = 20e6;
 /// For input of more bytes than this, `--progress` estimates the number of lines instead of
 /// counting them.

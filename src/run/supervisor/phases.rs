@@ -20,8 +20,9 @@ const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_millis(50);
 /// The time between the signals that interrupt a stopping thread's system calls. The signal has to
 /// be repeated, because it has no effect if it arrives just before the thread blocks.
 const BETWEEN_INTERRUPTS: Duration = Duration::from_millis(2);
-/// At a stop, how long to wait for a writer thread that holds no records. A writer that takes
-/// longer is stuck on an unresponsive named bucket, and can be abandoned without losing a record.
+/// When the run stops, how long to wait for a writer thread that holds no records. A writer that
+/// takes longer is waiting for a named bucket's store that does not answer. Leaky can exit without
+/// that writer, and lose no record.
 const IDLE_WRITER_TIMEOUT: Duration = Duration::from_millis(100);
 /// The grace period of a forced stop. Jobs get this long between SIGTERM and SIGKILL. After a
 /// second signal, leaky also waits at most this long for its blocked threads.
@@ -292,9 +293,9 @@ impl Shutdown {
             Phase::EndingJobs { kill_at }
                 if jobs_have_ended || now >= kill_at + FORCED_STOP_GRACE =>
             {
-                // Cancel the deadline that a second signal has set. The user sent that signal to
-                // end the jobs, and still wants the unsent records saved. A further signal sets a
-                // new deadline.
+                // A second signal sets `give_up_at`, after which leaky stops waiting for blocked
+                // threads. Clear that deadline: the user sent the signal to end the jobs, and still
+                // wants the unsent records saved. A third signal sets the deadline again.
                 self.give_up_at = None;
                 Self::save(now, actions)
             }
