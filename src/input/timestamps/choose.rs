@@ -22,8 +22,9 @@ const DATES: [&str; 4] = [
     r"%b %d,? %Y,? %H:%M:%S",
     r"%b %d %H:%M:%S",
 ];
-/// The parts that may follow a time: AM or PM, a zone, a year, and a zone after the year. A message
-/// can start with similar text (`-12 degrees`), so a part counts only if every sampled time has it.
+/// The parts that may follow a time: AM or PM, a zone, a year, and a zone after the year. A log
+/// message can look like such a part: `-12 degrees` starts like a zone. So a part joins the format
+/// only if it follows every timestamp in the log's first records (for AM or PM, most of them).
 const SUFFIXES: [&str; 4] = [" ?%p", " ?%z", " %Y", " ?%z"];
 
 /// A regular expression for a time such as `09:00:00`, after an optional date in any language.
@@ -44,8 +45,8 @@ pub fn constant_regex(expression: &str) -> Regex {
     Regex::new(&format!("(?-u){expression}")).expect("the expression is valid")
 }
 
-/// The sort key of a candidate. The candidate that finds the most timestamps is best. In a tie,
-/// the leftmost timestamp wins, and then the longest.
+/// The sort key for choosing among candidate timestamp formats. The format that finds the most
+/// timestamps is best. In a tie, the leftmost timestamp wins, and then the longest.
 pub type Rank = (usize, Reverse<usize>, usize);
 
 /// One format in one place, which may turn out to describe the log's timestamps.
@@ -86,8 +87,9 @@ impl Candidate {
         (self.count(), Reverse(span.start), span.len())
     }
 
-    /// Returns a regular expression that matches a record with a time in any format, readable or
-    /// not, in the same column as the sample's first timestamp.
+    /// Returns a regular expression for noticing that the log has changed its timestamp format. The
+    /// expression matches a time in any format, even one that leaky cannot read. The time must be
+    /// in the same space-separated column as the first timestamp of `sample`.
     pub fn any_clock(&self, sample: &[SearchText]) -> Regex {
         let (index, span) = self.first();
         let text = sample[index].text;
@@ -99,8 +101,9 @@ impl Candidate {
         constant_regex(&format!(r"^\x20?(?:\S+\x20+){{{column}}}\S*?{ANY_CLOCK}"))
     }
 
-    /// Returns whether the only date found is a header, such as `Log created 2027-01-02 09:00:00`.
-    /// The sign of a header is that log entries follow it that have no time in the same column.
+    /// Returns whether the only date in `sample` belongs to a title line, such as `Log created
+    /// 2027-01-02 09:00:00`. The line counts as a title if a later log entry has no time in the
+    /// same space-separated column.
     pub fn is_only_a_header(&self, sample: &[SearchText]) -> bool {
         if self.count() != 1 {
             return false;
@@ -110,7 +113,7 @@ impl Candidate {
         later.iter().any(|record| record.may_be_entry() && !any_clock.is_match(record.text))
     }
 
-    /// Extends the format with each of `SUFFIXES` that follows all of the sample's timestamps.
+    /// Extends the format with the `SUFFIXES` that the timestamps in `sample` have, such as a zone.
     fn with_suffixes(mut self, sample: &[SearchText]) -> Result<Self> {
         // Nothing can be appended to a `--time-format` that has no time or ends in literal text.
         let ends_in_specifier = constant_regex(r"%.(?:\)\?)?$");
@@ -133,13 +136,13 @@ impl Candidate {
             if starts(&longer) == starts(&self) {
                 self = longer;
             } else if suffix.ends_with("%p") && longer.count() * 2 > self.count() {
-                // Ignoring PM would be wrong by 12 hours. If most timestamps have AM or PM, it is
-                // therefore read wherever it appears, even though a header in the sample lacks it.
+                // Ignoring PM would make a time wrong by 12 hours. So if most timestamps have AM or
+                // PM, add it to the format as an optional part. A title line may lack it.
                 self = extend(&self, "(?: ?%p)?")?;
             }
         }
-        // A zone with no space before it, as in `09:00:00Z`, cannot be the start of a message, so
-        // it counts even if only some timestamps have it.
+        // A zone with no space before it, as in `09:00:00Z`, cannot be the start of the log
+        // message. So the format accepts such a zone even if only some timestamps have one.
         if self.format.has("%z") { Ok(self) } else { extend(&self, "%z?") }
     }
 }
@@ -201,8 +204,9 @@ fn anywhere(pattern: &str, sample: &[SearchText]) -> Result<Candidate> {
 fn number(sample: &[SearchText], scope: Scope) -> Result<Option<Candidate>> {
     let first_column = |number: &str| format!(r"^(?:\xEF\xBB\xBF)?{number}(?:[,;|\s]|$)");
     let pattern = match scope {
-        // A first column of numbers may hold ids. The numbers count as times only if they start
-        // at `0.`, as the output of `-t` does, or else if they are recent Unix times (`%@`).
+        // Numbers in the first column may be ids and not times. They count as times in two cases:
+        // the first number starts with `0.`, like the stamps of `-t`, or the numbers are recent
+        // Unix times (`%@`).
         Scope::Record => {
             let (index, _) = anywhere(&first_column("%s"), sample)?.first();
             first_column(if sample[index].text.starts_with(b"0.") { "%s" } else { "%@" })
@@ -216,7 +220,8 @@ fn number(sample: &[SearchText], scope: Scope) -> Result<Option<Candidate>> {
 /// Returns a candidate that reads `format` in the middle of the line, if at least half of the
 /// unindented records have their timestamp there.
 fn mid_line(format: &Format, sample: &[SearchText]) -> Option<Candidate> {
-    // `Jan 27 09:00:00` after a day number may be the end of `02 Jan 27 09:00:00`, where 27 is a year.
+    // Matches text that ends in a day number. In `02 Jan 27 09:00:00`, 27 is the year, so `Jan 27
+    // 09:00:00` must not be read as 27 January.
     static DAY_NUMBER: LazyLock<Regex> =
         LazyLock::new(|| constant_regex(r"(?:^|[\x20\[])[0-3]?\d\x20$"));
     let candidate_in = |place| Candidate::new(format.clone(), place, sample);
@@ -237,8 +242,9 @@ fn mid_line(format: &Format, sample: &[SearchText]) -> Option<Candidate> {
     if !is_half_of_unindented(places.len(), sample) {
         return None;
     }
-    // Restricting the search to one key or column keeps out the dates in messages and traces. That
-    // is right if no date stands elsewhere, or if reading all the dates puts the log out of order.
+    // Dates inside messages and stack traces are not timestamps. To skip them, prefer to search
+    // only after one JSON or logfmt key, or only in one column. Use that restricted search if it
+    // misses no date, or if the unrestricted search finds dates that are out of order.
     let is_in_order = unrestricted.found.iter().flatten().is_sorted_by_key(|it| &it.minute);
     places.dedup();
     let restricted = places.into_iter().flatten().map(candidate_in).max_by_key(Candidate::rank);
@@ -248,8 +254,9 @@ fn mid_line(format: &Format, sample: &[SearchText]) -> Option<Candidate> {
     restricted.or(Some(unrestricted))
 }
 
-/// Returns the key or the column of a timestamp that follows the text `before`. Returns `None` if
-/// the timestamp has no key and does not start a column, as in an access log's `[02/Jan/2027`.
+/// Returns the place of a timestamp, given the text `before` it in the record. The place is either
+/// a JSON or logfmt key, or a space-separated column. Returns `None` if neither applies, as in an
+/// access log's `[02/Jan/2027`.
 fn place_after(before: &[u8]) -> Option<Place> {
     static KEY: LazyLock<Regex> =
         LazyLock::new(|| constant_regex(r#"(?:"[\w@]{1,40}":\x20?"|(?:^|\W)\w{1,40}="?)$"#));
