@@ -12,8 +12,9 @@ use super::clock::StoreClock;
 use super::request::{AdaptPause, Adapted, RunId};
 use crate::pace::{Controller, LONGEST_RETRY_AFTER, Rate, Reply, Time, Unit};
 
-/// A refused run tells the other runs to pause until this long after its next probe is due. The
-/// refused run then has time to start the probe and extend the pause before any other run resumes.
+/// When the server refuses a run's try, that run tells the other runs to pause. The pause lasts
+/// this long past the time of the run's next probe. The run can then start the probe and extend the
+/// pause before any other run resumes.
 const TIME_TO_PROBE: Duration = Duration::from_secs(1);
 
 /// One run's `--adapt` controller, together with the state that keeps it in step with the
@@ -33,8 +34,9 @@ pub struct SharedController {
     reported: u64,
     /// The number of this run's accepted tries that have not been reported to the store yet.
     unreported: u64,
-    /// The number of tries by other runs that the server has accepted, as of the latest round trip.
-    /// `None` before the first round trip, so that tries from before this run started are ignored.
+    /// The number of other runs' tries that the server has accepted, as last read from the ledger.
+    /// `None` until the first read. That read only sets the baseline, so tries from before this run
+    /// started are ignored.
     accepted_by_others: Option<u64>,
     /// How long this run's latest accepted try took. Other runs' tries are assumed to take as long.
     reply_time: Duration,
@@ -87,9 +89,9 @@ impl SharedController {
 
     /// Records that a try starts at `now`.
     ///
-    /// Normally the ledger's leases enforce the adapted rate, which counts tries. Leases under a
-    /// byte rate cannot count tries. So if `max_rate` counts bytes, each run's controller enforces
-    /// the adapted rate for that run alone.
+    /// The ledger normally enforces the `--adapt` rate for all runs together, by granting fewer
+    /// leases. But if `max_rate` counts bytes, the leases count bytes and not tries. Each run's
+    /// controller then enforces the `--adapt` rate for that run alone.
     pub fn charge(&mut self, max_rate: Rate, now: Time) {
         let controller = self.controller.get_or_insert(Controller::new(now));
         if controller.is_paused() {

@@ -33,9 +33,9 @@ use crate::pace::{
     Time,
 };
 
-/// A run that has several records waiting expects more to arrive, and asks for a lease that is
-/// longer by this much. If the rate is far above the speed of the input, the run would otherwise
-/// have to stop and ask for a new lease after every few reads.
+/// Extra time that a run adds to a lease request when several records are waiting, because more
+/// records will probably arrive. Without the extra time, a run whose rate is far above the speed of
+/// its input would stop for a new lease after every few reads.
 const EXTRA_LEASE_TIME: Duration = Duration::from_micros(100);
 
 /// The options of one run that affect how it uses a named bucket.
@@ -153,8 +153,9 @@ impl LeaseClient {
         has_request.then(|| self.build_request(asks, now))
     }
 
-    /// Returns a request that asks for no lease. Unlike a poll, such a request creates the bucket,
-    /// so that `leaky ctl` finds it, and fails on a read-only Redis replica.
+    /// Returns a request that asks for no lease, but still writes to the store. The write creates
+    /// the bucket, so that `leaky ctl` can find it. The write also reveals a read-only Redis
+    /// replica, where a poll would succeed.
     pub(super) fn request_without_lease(&mut self, now: Time) -> Request {
         self.build_request(false, now)
     }
@@ -167,8 +168,8 @@ impl LeaseClient {
         }
         let (mut report, mut adapted) = (mem::take(&mut self.leases.report), None);
         if !report.refunds.is_empty() {
-            // Pending refunds cancel a wait that the ledger has imposed; see `queued_until`. The
-            // refunds are now leaving `self.leases`, so record the cancellation in the state.
+            // A refund may free the time or quota that this run is waiting for. So if the ledger
+            // has told the run to wait for a lease, let the run ask again at once.
             self.state.ask_again_now();
         }
         if let Some(controller) = &mut self.controller {
@@ -203,9 +204,9 @@ impl LeaseClient {
         if changes.schedule_restarted {
             self.leases.cancel_all();
             self.leases.release_cancelled();
-            // An order may switch the rate between counting records and counting bytes. The sizes
-            // of the waiting records would then be wrong, so forget them until the writer's next
-            // `deadline` call.
+            // An order may switch the rate between counting records and counting bytes. The
+            // client's copy of the record sizes would then be in the wrong unit, so discard that
+            // copy. The writer's next `deadline` call supplies new sizes.
             if !is_first_view {
                 self.state.forget_want();
             }
@@ -237,16 +238,18 @@ impl LeaseClient {
         match answer {
             Answer::Granted(lease) => {
                 if lease.units == ask.first && ask.max_units > ask.first {
-                    // The lease has room for only one record, perhaps because the estimated cost of
-                    // later records was too high. One costly record must not shrink every lease.
+                    // The lease has room for only one record, although the run asked for more. The
+                    // run may have overestimated the quota costs of its next records. Reset that
+                    // estimate, so that one costly record does not shrink every later lease.
                     self.history.forget_costs();
                 }
                 self.history.decay_size();
                 self.leases.add(lease);
                 self.state.leave_queue();
             }
-            // The ledger forgets a waiting run that is silent for `LISTED_FOR`. So during a long
-            // wait, the run repeats its request early to keep its place in the queue.
+            // The ledger drops a run from the queue for leases if the run sends nothing for
+            // `LISTED_FOR`. So during a long wait, the run repeats its request early to keep its
+            // place.
             Answer::Later(ask_at) => self.state.queue(now, ask_at.min(now + LISTED_FOR / 2)),
             Answer::TooLate => self.state = ClientState::GivenUp,
         }
@@ -290,9 +293,10 @@ impl LeaseClient {
         self.view.must_restore || self.controller.as_ref().is_some_and(|it| it.has_urgent_report)
     }
 
-    /// Returns whether the pending refunds and counts justify a request even if no lease is wanted.
-    /// Refunds always do, because other runs can use the refunded time. Counts alone wait for the
-    /// next request, unless the run holds no lease and may never send one.
+    /// Returns whether the run has something to report that is worth a request of its own. A refund
+    /// always is, because other runs can use the refunded time. Counts of turns and tries can
+    /// travel with the next lease request, unless the run holds no lease and so may never ask
+    /// again.
     fn has_report(&self) -> bool {
         let Leases { held, report, .. } = &self.leases;
         !report.refunds.is_empty() || (held.is_empty() && *report != LeaseReport::default())
@@ -320,10 +324,10 @@ impl LeaseClient {
         let mut arrival = self.held_back_until().max(self.queued_until());
         if let Some(HeldLease { lease, granted_units, .. }) = self.leases.held.back() {
             let has_enough = self.leases.held.len() > 1 || want.waiting <= lease.units;
-            // If the held lease is for a single record, prefer to ask for the next lease after that
-            // record has left. The run then knows the next record's costs, and no later lease of
-            // its own prevents a refund. A run asks earlier only if its costs never vary and a
-            // round trip takes longer than the lease.
+            // If the held lease is for a single record, ask for the next lease only after that
+            // record has left. By then the run knows the next record's quota costs. The held lease
+            // also stays refundable, because the run has booked nothing after it. The exception is
+            // a run with constant costs whose round trip to the store outlasts the lease.
             let is_single = *granted_units == want.first;
             let can_ask_later =
                 self.history.costs_vary || round_trip < lease.end.since(lease.start);
@@ -340,9 +344,9 @@ impl LeaseClient {
         let mut grace = self.leases.grace();
         let (first, max_units) = match want.next_lease {
             LeaseSize::WholeRecords { min_units, max_units, before_last } => {
-                // The ledger treats `min_units` as one record that leaves when the lease starts,
-                // and sets the lease's expiry accordingly. If `min_units` is really a group of
-                // records, extend the expiry until the last record is due.
+                // The ledger assumes that `min_units` is one record, which leaves when the lease
+                // starts. If `min_units` is really a group of records, the lease would expire too
+                // soon. So add the time until the group's last record is due.
                 grace += self.pacer().rate().time_for(before_last);
                 (min_units, max_units)
             }
@@ -389,8 +393,8 @@ impl LeaseClient {
             may_group_records: self.settings.quotas.is_empty() && pacer.burst() == 1,
         };
         match self.history.next_lease_size(backlog, self.leases.units_left(), limits) {
-            // A request states the quota costs of the record that is now first in the bucket. The
-            // new lease is for a longer record, which may cost more. So delay the request until
+            // The run knows the quota costs of only the first waiting record. The new lease would
+            // be for a later and longer record, which may cost more. So delay the request until
             // that longer record is first.
             LeaseSize::WholeRecords { min_units, .. }
                 if min_units > self.history.last_size() && !self.settings.quotas.is_empty() =>
@@ -477,9 +481,9 @@ impl Limit for LeaseClient {
 
     fn idle(&mut self) -> Result<()> {
         self.leases.end_turn();
-        // The writer also calls `idle` while all job slots are busy, although records are waiting.
-        // A run that still holds a lease is probably in that situation, so it keeps its place in
-        // the queue for the next lease.
+        // The writer also calls `idle` when records are waiting but all job slots are busy. That is
+        // the likely cause if the run still holds a lease, so such a run keeps its place among the
+        // runs that wait for a lease.
         if self.leases.held.is_empty() {
             self.state = ClientState::Idle;
         }

@@ -25,7 +25,8 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const SHORTEST_LOCK_POLL: Duration = Duration::from_micros(20);
 /// The size in bytes of the smallest memory page on any supported system.
 const PAGE: usize = 4096;
-/// Reading stops once a file is known to be larger than this many bytes, which no ledger is.
+/// leaky stops reading a bucket's file once it has read more than this many bytes. No real ledger
+/// is this large.
 const MAX_FILE_SIZE: usize = 1 << 20;
 const GROUP_READ: u32 = 0o040;
 const GROUP_WRITE: u32 = 0o020;
@@ -168,9 +169,9 @@ impl FileStore {
         let path = fs::canonicalize(&self.path)?;
         let replacement_path = path.with_added_extension("takeover");
         let replacement = sys::create_without_following(&replacement_path)?;
-        // Several runs may try to replace the locked file at once. The first run to lock the
-        // replacement goes ahead, and the others then find that `stuck` is no longer the bucket's
-        // file.
+        // Several runs may try to replace the stuck file at once. The run that locks the
+        // replacement file first does the work. The other runs then find that `stuck` has already
+        // been replaced, and give up.
         if !lock_with_timeout(&replacement)? || !self.is_current(stuck) {
             let _ = fs::remove_file(&replacement_path);
             return Ok(());
@@ -276,10 +277,10 @@ impl FileContent {
             // second system call, and the process could be killed between the two.
             return vec![(0, [line, &blanks(self.0.len().saturating_sub(line.len()))].concat())];
         }
-        // The new ledger is written twice: appended first, and then at offset 0. The appended copy
-        // must start after the first page, because `current` looks for a last line only in a longer
-        // file. It must also start after `line.len()`, so that the write at offset 0 does not
-        // damage it.
+        // To survive a kill, the new ledger is first appended as a backup, and then written at
+        // offset 0. The backup must start after the first page, because `current` looks for a
+        // backup only in a file longer than a page. The backup must also start after `line.len()`,
+        // or the write at offset 0 would damage it.
         let end = self.complete_length();
         let gap = blanks(line.len().max(PAGE).saturating_sub(end));
         vec![(end, [&gap, &b"\n"[..], line].concat()), (0, line.to_vec())]

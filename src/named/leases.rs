@@ -14,16 +14,17 @@ use super::request::{Lease, LeaseReport, Refund};
 use super::run_list::SHORTEST_LEASE;
 use crate::pace::{Cost, Costs, Demand, Grant, Pacer, Schedule};
 
-/// A run that wakes up late may overrun the end of its lease by half the time that one record takes
-/// at the rate. These constants are the lower and upper bounds on that tolerance.
+/// A run that wakes up late may overrun the end of its lease a little. This tolerance is half the
+/// time that one record takes, such as 5 ms at 100/s. These two constants are the smallest and
+/// largest tolerance.
 const MIN_TOLERANCE: Duration = Duration::from_millis(1);
 const MAX_TOLERANCE: Duration = Duration::from_millis(20);
 /// On an overloaded machine, a run may wake up too late for every lease. Such a run may overrun its
 /// leases by more and more, up to this limit, so that it still gets turns.
 const MAX_OVERLOAD_TOLERANCE: Duration = Duration::from_secs(2);
-/// A lease that lasts this long or less may be used at any time until it expires, however late the
-/// run is. So few records cannot cause a noticeable burst. Leases are this short when the rate is
-/// far above the speed of the input.
+/// A lease this short holds too few records to cause a noticeable burst. A run that wakes up late
+/// may therefore still use all of the lease, until the lease expires. Leases are this short when
+/// the rate is far above the speed of the input.
 const NEGLIGIBLE_LEASE: Duration = Duration::from_micros(250);
 
 pub struct Leases {
@@ -33,12 +34,12 @@ pub struct Leases {
     /// for that turn. The writer needs the current lease during that time, so the lease is not
     /// released.
     turn_is_due: bool,
-    /// The earliest time at which the pacer's peak rate, 5% above the rate, allows the next unit.
-    /// This time is kept from one lease to the next, so that a late run cannot catch up in a burst
-    /// when a new lease starts.
+    /// The earliest time at which the next record or byte may leave. A run that has fallen behind
+    /// schedule may catch up at only 5% above the rate, and this time enforces that cap. The time
+    /// carries over from one lease to the next, so a new lease does not start with a burst.
     pub peak: StoreTime,
-    /// The largest lease to ask for, in records or bytes, or `None` before the first record. The
-    /// limit is halved when a lease expires mostly unused, as with slow jobs, and doubled when a
+    /// The largest lease to ask for, in records or bytes, or `None` before the first record. This
+    /// size is halved when a lease expires mostly unused, as with slow jobs. It is doubled when a
     /// lease proves too small.
     pub max_lease_units: Option<u64>,
     /// The most recent lease that ran out of units, or had too few left for the next record. If
@@ -64,8 +65,9 @@ pub struct HeldLease {
 }
 
 impl HeldLease {
-    /// Returns the pacer state with which to time the next record. The record is due when the
-    /// lease's first unused unit is, but not before `peak`, the value of [`Leases::peak`].
+    /// Returns the [`Schedule`] that decides when the next record may leave under this lease. The
+    /// record may leave once the unused part of the lease has begun and the time `peak` has passed;
+    /// see [`Leases::peak`].
     fn schedule(&self, peak: StoreTime) -> Schedule {
         self.pacer.import(self.lease.unused_from().0, peak.0)
     }
@@ -134,8 +136,8 @@ impl Leases {
         self.turn_is_due = false;
     }
 
-    /// Releases leases from the front until the current lease can carry the next record, which has
-    /// `first` units and these `costs`, and has been ready to leave from the time `since`.
+    /// Releases the oldest leases until one can carry the next record. That record has `first`
+    /// units and uses `costs` of the quotas. It became ready to leave at the time `since`.
     fn release_unusable(&mut self, first: u64, costs: &Costs, since: StoreTime, now: StoreTime) {
         while let Some(held) = self.held.front() {
             if !held.has_quota_for(costs) {
@@ -144,7 +146,8 @@ impl Leases {
                 // The record has more units than the leases have left.
                 self.last_exhausted = self.release(0);
             } else if first > self.units_allowed_at(self.tolerance(first), now) {
-                // The run is so late that sending the record now would crowd the next run's turn.
+                // This run is so far behind schedule that the record would use time that belongs to
+                // the next lease.
                 self.release_missed(0, since);
             } else {
                 break;
@@ -203,15 +206,15 @@ impl Leases {
         self.held.iter().map(|held| held.lease.units)
     }
 
-    /// Returns how long a new lease should stay valid after its last record is due. The result is
-    /// at least as long as the lateness that [`Self::tolerance`] allows, so that a lease does not
-    /// expire while a late run may still use it.
+    /// Returns how long a new lease should stay valid after its last record is due. A run that
+    /// wakes up late may still use the lease for up to [`Self::tolerance`], so the result is at
+    /// least that long.
     pub fn grace(&self) -> Duration {
         MAX_TOLERANCE.max(self.overload_tolerance())
     }
 
-    /// Returns how far a run that woke up late may overrun the end of its lease with a record of
-    /// `units`.
+    /// Returns how long past the end of its lease a run may go if it wakes up late. `units` is the
+    /// size of the record to send.
     fn tolerance(&self, units: u64) -> Duration {
         self.usual_tolerance(units).max(self.overload_tolerance())
     }
@@ -320,9 +323,10 @@ impl Leases {
             // woke up too late.
             self.missed_leases = self.missed_leases.saturating_add(1);
         } else if lease.units >= granted_units.div_ceil(2) {
-            // At least half of the lease went unused, so halve the size of future leases. Leases
-            // shorter than `SHORTEST_LEASE` would cost more requests and free almost no time. Only
-            // a run with a quota goes lower, because its unused units also tie up quota.
+            // At least half of the lease went unused, so halve the size of future leases. Stop at
+            // `SHORTEST_LEASE`, because shorter leases need more requests and free almost no time.
+            // A run with a quota has no such minimum, because even a short lease withholds quota
+            // from other runs.
             let has_quota = !lease.costs.is_empty();
             let minimum = if has_quota { 0 } else { lease.rate.amount_in(SHORTEST_LEASE) };
             self.max_lease_units = Some(minimum.max(granted_units / 2));

@@ -57,9 +57,9 @@ pub struct Ledger {
     #[serde(rename = "booked")]
     pub booked_until: StoreTime,
     pub last_turn: Option<LastTurn>,
-    /// The time at which an order from `leaky ctl` cancelled all leases, or `None` if a lease has
-    /// been requested since then. While this is `Some`, `booked_until` is out of date; see
-    /// [`Self::free_at`].
+    /// When an order from `leaky ctl` cancelled all leases. The next request for a lease resets
+    /// this field to `None`. Until then, `booked_until` still includes the cancelled leases, so use
+    /// [`Self::free_at`] instead.
     pub restart: Option<StoreTime>,
     /// The number of turns that all runs have taken, for `ctl status`.
     pub turns: u64,
@@ -75,8 +75,8 @@ pub struct Ledger {
     pub accepted: u64,
 }
 
-/// The last turn of the most recent lease. An order cancels all leases, and the next turn is then
-/// timed from this turn.
+/// The last turn of the most recent lease. When an order from `leaky ctl` cancels all leases, the
+/// ledger uses this turn to decide how soon the next turn may follow.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastTurn {
     pub at: StoreTime,
@@ -185,9 +185,9 @@ impl Ledger {
         let Some(last) = self.last_turn.filter(|last| last.rate.unit() == rate.unit()) else {
             return restart;
         };
-        // The next turn waits for the time that the last turn takes at the faster of the old and
-        // new rates. If only the new rate counted, a change from 100MB/s to 1kB/s would make a
-        // single 100 kB write block all runs for 100 seconds.
+        // The next turn must wait until the last turn's units have had their time. Compute that
+        // time at the old or the new rate, whichever is faster. Otherwise, after a change from
+        // 100MB/s to 1kB/s, one earlier 100 kB write would block all runs for 100 seconds.
         let cost = rate.time_for(last.units).min(last.rate.time_for(last.units));
         // Every run notices the order within `ORDER_DELAY` and cancels its leases, so a turn that
         // was booked for a later time never happens.
@@ -271,7 +271,8 @@ impl Ledger {
         };
         let unblocked_at = self.unblocked_at(&mut run, request, ask, earliest, start);
 
-        // To decide on `--timeout`, assume that every run ahead in the queue takes one lease first.
+        // Estimate whether this run would get a lease within its `--timeout`. Assume that every run
+        // that has waited longer gets one lease first.
         let length = self.runs.lease_length(run.id, ask.round_trip);
         let runs_ahead = self.runs.competitors_ahead_of(&run).count() as u32;
         let queue_time = length.max(rate.time_for(ask.first)).saturating_mul(runs_ahead);
@@ -289,8 +290,9 @@ impl Ledger {
             return Answer::Later(bookable_at - reply_time);
         }
 
-        // The lease has the standard length, or the saved-up burst if that is larger. The run's own
-        // maximum and its quotas may shorten the lease, but never below the first record.
+        // Size the lease to last for `length`, or to hold the saved-up `--burst` if that is larger.
+        // Then shrink the lease to fit the run's requested maximum and its quotas. The lease always
+        // has room for the first record.
         let saved_burst = (rate.amount_in(start.since(booked_from)) + 1).min(burst);
         let units = rate.amount_in(length).max(saved_burst).min(ask.max_units).max(ask.first);
         let later_records = self.later_records(&run, ask, units, start);
@@ -303,9 +305,10 @@ impl Ledger {
         let costs = ask.needs.iter().map(cost).collect();
         let lease = Lease { rate, burst, start, expires_at, units, end, costs };
         self.book(&lease, now);
-        // If an order restarts the schedule, the next turn must wait for this lease's last record.
-        // The record is assumed to be as large as the first. The part of the record that fits in
-        // the burst was waited for before the record left, so only the remainder counts.
+        // Remember this lease's last record, so that the next turn can be spaced from it if an
+        // order cancels all leases. Assume that the last record is as large as the first. Count
+        // only the units beyond the burst, because the run waits for the other units before it
+        // sends the record.
         let beyond_burst = ask.first.saturating_sub(burst - 1).max(1);
         self.last_turn = Some(LastTurn { at: last_at, units: beyond_burst, rate });
 
@@ -319,9 +322,9 @@ impl Ledger {
         Answer::Granted(lease)
     }
 
-    /// Returns when `run` is no longer blocked by `ctl pause`, a full quota or another run's
-    /// `--adapt` pause, and notes the cause in `run`. Returns `earliest` if nothing blocks the run.
-    /// A quota blocks the run only if the quota is still full at `start`, when the lease would begin.
+    /// Returns when `run` stops being blocked, or `earliest` if nothing blocks it. A run can be
+    /// blocked by `ctl pause`, by another run's `--adapt` pause, or by a quota that is still full
+    /// at `start`, when the lease would begin. Also notes the cause in `run`.
     fn unblocked_at(
         &self,
         run: &mut ListedRun,
@@ -374,8 +377,8 @@ impl Ledger {
     /// Applies a run's `report`: takes back the unused parts of its leases, and updates the counts.
     pub fn settle(&mut self, report: &LeaseReport, now: StoreTime) {
         for refund in &report.refunds {
-            // The ledger records only where the booked schedule ends, so it cannot reuse a gap. If
-            // another lease has been booked after the refunded one, the unused time is lost.
+            // The ledger stores only the end of the booked schedule, so it can take back time only
+            // from the latest lease. The unused time of any earlier lease is lost.
             if refund.end == self.booked_until {
                 self.booked_until = refund.from;
             }
@@ -432,8 +435,9 @@ impl Ledger {
     /// allows no turn for [`RECOVERY`].
     fn restore(&mut self, mut seen: Self, now: StoreTime) {
         seen.advance_to(now);
-        // The other runs must notice the loss and send their copies too. They may never see a
-        // lowered `serial`, because new requests raise it again, so the ledger gets a new `epoch`.
+        // The other runs must also notice that the store lost state, and send their copies of the
+        // ledger. Change `epoch` to tell them. A lower `serial` is not a reliable sign, because new
+        // requests soon raise it again.
         if seen.epoch >= self.epoch {
             self.epoch = now.max(seen.epoch + Duration::from_nanos(1));
         }
@@ -465,9 +469,9 @@ impl Ledger {
     fn update_usage(&mut self, quota: Quota, change: impl FnOnce(&mut Usage)) {
         let mut usage = self.usage(quota).clone();
         change(&mut usage);
-        // A `Usage` is rounded when it is stored. With Redis, some runs reload the ledger between
-        // two requests and others do not, yet all must compute the same result. So round after
-        // every change.
+        // Round the usage after every change, in the same way as storing it would. With Redis, one
+        // run may load a stored ledger while another run replays the requests that led to it. Both
+        // runs must arrive at the same usage.
         let usage = usage.into_stored();
         match self.quotas.iter_mut().find(|entry| entry.0 == quota) {
             Some(entry) => entry.1 = usage,

@@ -49,8 +49,8 @@ struct Ledger1 {
 
 fn format_1(content: &[u8], modified: Option<StoreTime>) -> serde_json::Result<Ledger> {
     let old: Ledger1 = serde_json::from_slice(content)?;
-    // Format 1 has no rate after `ctl reset`. An unlimited rate stands in for it, so that the next
-    // turn follows the last turn by just one interval of the next run's rate.
+    // Format 1 stores no rate after `ctl reset`. Substitute an unlimited rate, at which the last
+    // turn took no time. The next run then waits only one interval of its own rate.
     let rate = old.rate.unwrap_or(Rate::unlimited(Unit::Records));
     let mut ledger = Ledger {
         epoch: StoreTime::UNIX_EPOCH,
@@ -118,10 +118,11 @@ enum Request2 {
 #[derive(Deserialize)]
 struct Turn2 {
     load: Load2,
-    /// The time that an earlier `Reserve` request booked for this turn. Only a `Take` has a slot.
+    /// The time that an earlier `Reserve` request booked for this turn. `None` except in a `Take`
+    /// request.
     slot: Option<StoreTime>,
-    /// The round trip to Redis in microseconds, or zero for a run that was near enough to ask for
-    /// each turn separately.
+    /// The round trip to Redis in microseconds. A run with a very short round trip sent zero, and
+    /// asked for each turn separately.
     #[serde(default)]
     round_trip_us: u32,
     patience: Option<Duration>,
@@ -193,9 +194,9 @@ impl Ledger2 {
     }
 }
 
-/// Applies a format 2 `request` by translating it to a current request. The resulting lease may be
-/// longer than the turn that format 2 granted. That errs on the safe side, because the next turn
-/// only comes later.
+/// Applies a format 2 `request` by translating it to a current request. The translation may book
+/// more time than format 2 did. That is safe, because extra booked time can only delay the next
+/// turn.
 fn replay(ledger: &mut Ledger, request: Request2, now: StoreTime) {
     match request {
         Request2::Join(rate) => drop(ledger.apply(&run_request(rate, 1, false, None), now)),
@@ -208,10 +209,9 @@ fn replay(ledger: &mut Ledger, request: Request2, now: StoreTime) {
     }
 }
 
-/// Applies a format 2 request for a turn. Format 2 treated runs differently by their distance from
-/// Redis. A distant run was charged at once for all that it reserved. A nearby run reserved up to 2
-/// ms, and was charged only when its turn was due: either immediately, or in a later `Take`
-/// request.
+/// Applies a format 2 request for a turn. In format 2, a run with a long round trip to Redis booked
+/// time and paid its quota costs in one request. A run with a short round trip booked at most 2 ms.
+/// If its turn was not yet due, that run paid its quota costs in a later `Take` request.
 fn take_turn(ledger: &mut Ledger, turn: Turn2, now: StoreTime) {
     apply_corrections(ledger, turn.corrections, now);
     let Load2 { rate, burst, first, total, needs, adapts } = turn.load;

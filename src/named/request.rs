@@ -34,9 +34,9 @@ pub struct RunRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LeaseReport {
     pub refunds: Vec<Refund>,
-    /// Extra time to book after the most recent lease. This release always sends zero. leaky 0.3.0
-    /// let a long record overrun its lease and reported the overrun here, and its requests must
-    /// still be applied.
+    /// Extra time to book after the most recent lease. This release always sends zero. The field
+    /// remains because Redis may hold requests from leaky 0.3.0, which reported here how far a long
+    /// record had overrun its lease.
     pub overdraft: Duration,
     /// The number of turns taken minus the number of leases granted. The ledger counts each lease
     /// as one turn, and this value corrects that count for `ctl status`.
@@ -74,7 +74,8 @@ pub struct Ask {
     pub waiting_since: Option<StoreTime>,
     /// The run's usual round trip to the store.
     pub round_trip: Duration,
-    /// How long the lease should stay valid after its last record is due, in case the run is late.
+    /// How long the lease should stay valid after its last record is due, in case the run wakes up
+    /// late.
     pub grace: Duration,
     /// The time that remains of the run's `--timeout`, or `None` if the run has no timeout.
     #[serde(rename = "patience")]

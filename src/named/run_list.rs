@@ -15,8 +15,8 @@ use crate::pace::{Cost, Quota};
 /// The furthest ahead that any lease may start. This limit bounds how much of the schedule stays
 /// booked by runs that have been killed.
 const HORIZON: Duration = Duration::from_secs(1);
-/// Leases are sized so that one lease for every active run lasts, in total, two round trips to the
-/// store plus this margin. The margin gives a slow run time to send its next request.
+/// The active runs take leases in rotation. One rotation lasts two round trips to the store plus
+/// this margin. The margin gives a run on a busy machine time to request its next lease.
 const ROUND_MARGIN: Duration = Duration::from_millis(40);
 /// The minimum result of [`RunList::lease_length`], however many runs share the bucket.
 pub const SHORTEST_LEASE: Duration = Duration::from_millis(2);
@@ -36,8 +36,9 @@ pub struct RunList(pub Vec<ListedRun>);
 #[serde(from = "StoredRun", into = "StoredRun")]
 pub struct ListedRun {
     pub id: RunId,
-    /// When the run began to wait for a lease. `None` if the run is not competing for the next
-    /// lease, because it already holds one or another run's `--adapt` pause holds it back.
+    /// When the run began to wait for a lease, or `None` if the run is not competing for the next
+    /// lease. A run stops competing when its request is granted, or when another run's `--adapt`
+    /// pause blocks it.
     pub waiting_since: Option<StoreTime>,
     /// When this entry is removed, unless the run renews the entry with another request.
     pub expires_at: StoreTime,
@@ -84,12 +85,12 @@ impl RunList {
         self.0.retain(|run| run.expires_at > now);
     }
 
-    /// Returns the standard length of a lease for the run `id`, which has the given `round_trip`:
-    /// `(2 * the longest round trip of any run + ROUND_MARGIN) / the number of runs`.
+    /// Returns the standard length of a lease for the run `id`, whose round trip to the store takes
+    /// `round_trip`. The formula is `(2 * longest round trip + ROUND_MARGIN) / number of runs`.
     ///
-    /// All runs get leases of the same length, so runs near to and far from the store have equal
-    /// shares. While the other runs use their leases, even the farthest run has time to get its
-    /// next lease.
+    /// All runs get leases of the same length, so a run's share of the rate does not depend on its
+    /// round trip to the store. Even the run with the longest round trip can get its next lease
+    /// while the other runs use theirs.
     pub fn lease_length(&self, id: RunId, round_trip: Duration) -> Duration {
         let (count, longest) = self.count_and_longest_round_trip(id, round_trip);
         ((2 * longest + ROUND_MARGIN) / count).clamp(SHORTEST_LEASE, HORIZON)

@@ -236,9 +236,9 @@ impl Session {
         lines
     }
 
-    /// Returns a notice if another run has a quota such as 200/min while this run has 100/min. The
-    /// user may expect the two to be shared, but different amounts are counted separately. The
-    /// notice is given only once.
+    /// Returns a notice, at most once, if this run and another run have quotas with the same window
+    /// but different amounts, such as 100/min and 200/min. The user may expect the runs to share
+    /// one quota, but the two quotas are counted separately.
     fn unshared_quota_notice(&mut self, client: &LeaseClient) -> Option<String> {
         let own = &client.settings.quotas;
         let mut others = client.ledger().quotas.iter().filter(|(quota, _)| !own.contains(quota));

@@ -12,15 +12,17 @@ use std::ops::Range;
 use super::request::Need;
 use crate::pace::{Backlog, Cost, Costs, Quota};
 
-/// A lease that ends in the middle of a record wastes up to one record's time. If this many of the
-/// longest recent records fit in a lease, that waste is under 2%, so the run does not align its
-/// leases with the ends of records.
+/// Under a byte rate, a lease that ends in the middle of a record wastes up to one record's time.
+/// If a lease holds at least this many records, the waste is under 2%. The run then does not try to
+/// make its leases end where a record ends.
 const MANY_RECORDS: u64 = 64;
-/// Leasing time for records of unknown size can waste up to one record per lease. A run always
-/// accepts that waste if its longest recent record is at most this fraction of a lease.
+/// A run may ask for a lease before it knows the sizes of its next records, which can waste up to
+/// one record's time. The run always takes that risk if its longest recent record fills at most
+/// this fraction of a lease.
 const MIN_BLIND_LOSS: f64 = 1.0 / 32.0;
-/// A run never leases time for records of unknown size if its longest recent record is more than
-/// this fraction of a lease, because the lease might then be too small for any record.
+/// If the run's longest recent record fills more than this fraction of a lease, the run learns the
+/// sizes of its next records before it asks for a lease. A lease of a guessed size might be too
+/// small for any record.
 const MAX_BLIND_LOSS: f64 = 0.5;
 
 /// The size to request for the run's next lease.
@@ -35,8 +37,9 @@ pub enum LeaseSize {
         min_units: u64,
         /// The total size of the records that the lease should carry.
         max_units: u64,
-        /// The size of a group of records without its last record, which determines when that last
-        /// record is due. Zero if `min_units` is a single record.
+        /// If `min_units` is a group of records, the total size of all but the last record. The
+        /// last record is due once these bytes have had their time at the rate. Zero if `min_units`
+        /// is a single record.
         before_last: u64,
     },
     /// The run does not yet know the sizes of the records that the lease would carry, so it delays
@@ -51,8 +54,8 @@ pub struct LeaseLimits {
     pub offered: u64,
     /// The size of the largest lease that the run wants.
     pub wanted: u64,
-    /// One run's share of the units that the rate allows during a round trip to the store: `rate *
-    /// longest round trip of any run / number of runs`.
+    /// How many units one run may send during the longest round trip to the store, if all runs
+    /// share the rate equally. The formula is `rate * longest round trip / number of runs`.
     pub per_round_trip: u64,
     /// Whether no other run is using the bucket.
     pub is_alone: bool,
@@ -76,8 +79,9 @@ pub struct RecordHistory {
     /// The size of the longest recent record. The value shrinks by 1/16 with every granted lease,
     /// so that a single very long record is eventually forgotten.
     max_recent_size: u64,
-    /// An estimate of how far ahead the bucket knows the sizes of its records: the furthest end of
-    /// a record that `next_lease_size` has looked up, in bytes from the front of the bucket.
+    /// The bucket knows the sizes of only its first few waiting records. This field estimates their
+    /// total size in bytes. It holds the highest end offset of any record that `next_lease_size`
+    /// has looked up.
     max_known_total: u64,
     /// For each quota, the highest cost of any record since `forget_costs` was last called.
     max_recent_costs: Costs,
@@ -138,9 +142,9 @@ impl RecordHistory {
         if self.max_recent_size <= limits.offered / MANY_RECORDS {
             return LeaseSize::Any;
         }
-        // Skip the whole records that fit in the leases already held. `first` is then the first
-        // record of the new lease, and `last` is the record in which a lease of the usual size
-        // would end.
+        // Find the records that the new lease would carry, by skipping those that fit in the leases
+        // already held. The new lease starts with the record `first`. A lease of the usual size
+        // would end inside the record `last`.
         let mut start = 0;
         for units in held {
             start = self.record_at(backlog, start + units).start;
@@ -170,10 +174,10 @@ impl RecordHistory {
         }
     }
 
-    /// Returns whether to ask now for a lease for records whose sizes are not known yet, instead of
-    /// waiting to learn their sizes. The run picks whichever is estimated to lose less of the rate.
-    /// Asking now wastes up to one record per lease. Waiting can leave the rate unused for a round
-    /// trip whenever the known records run out.
+    /// Returns whether to ask for a lease now, although the sizes of the next records are unknown.
+    /// Asking now can waste one record's time per lease. Waiting to learn the sizes can leave the
+    /// run without a lease for a round trip. The run picks the choice that it expects to waste less
+    /// time.
     fn should_lease_blindly(&self, limits: &LeaseLimits) -> bool {
         let loss_if_blind = self.max_recent_size as f64 / limits.offered as f64;
         let loss_if_waiting =

@@ -19,10 +19,11 @@ pub enum ClientState {
     Wanting(Want),
     /// The ledger has answered a request for a lease with `Answer::Later`.
     Queued {
-        /// The waiting records. `None` if that description is out of date, until the writer's next
-        /// `deadline` call.
+        /// The sizes and costs of the waiting records. `None` if those figures are out of date; the
+        /// writer's next `deadline` call supplies new ones.
         want: Option<Want>,
-        /// When the ledger first told the run to wait. This time is the run's place in the queue.
+        /// When the ledger first told the run to wait. The run that has waited longest gets the
+        /// next lease.
         since: StoreTime,
         /// When the run's next request should reach the store.
         ask_at: StoreTime,
@@ -69,8 +70,9 @@ impl ClientState {
         }
     }
 
-    /// Forgets the waiting records, so that the run asks for no lease until the next `set_want`. A
-    /// run that the ledger has told to wait keeps its place in the queue.
+    /// Discards the [`Want`], so that the run asks for no lease until the next `set_want`. The
+    /// records themselves stay in the bucket. If the run is queued for a lease, it keeps its place
+    /// ahead of the runs that asked later.
     pub fn forget_want(&mut self) {
         match self {
             Self::Wanting(_) => *self = Self::Idle,
@@ -93,7 +95,7 @@ impl ClientState {
         *self = Self::Queued { want: self.want().copied(), since, ask_at };
     }
 
-    /// Lets a queued run repeat its request at once, keeping its place in the queue.
+    /// Lets a run that is queued for a lease repeat its request at once, without losing its place.
     pub fn ask_again_now(&mut self) {
         if let Self::Queued { ask_at, .. } = self {
             *ask_at = StoreTime::LONG_AGO;
@@ -102,9 +104,8 @@ impl ClientState {
 
     /// Records that the ledger has granted a lease, so that the run is no longer queued.
     pub fn leave_queue(&mut self) {
-        // `next_lease` was the size of the records for the lease that has just been granted. The
-        // following lease is for other records, whose sizes are unknown until the writer's next
-        // `deadline` call.
+        // `next_lease` described the lease that has just been granted. The next lease will carry
+        // different records, so its size is unknown until the writer calls `deadline` again.
         if let Some(Want { next_lease: size @ LeaseSize::WholeRecords { .. }, .. }) =
             self.want_mut()
         {

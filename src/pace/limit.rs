@@ -98,7 +98,7 @@ pub trait Limit: Send {
     fn obstacle(&self, costs: &Costs, now: Time) -> Option<Obstacle>;
 
     /// Returns how much may be written in a turn at `now`. `waiting_since` is when records became
-    /// ready to leave; earlier time was idle, and is not caught up on.
+    /// ready to leave. The output does not catch up on the idle time before that.
     fn grant(&self, waiting_since: Time, now: Time) -> Grant;
 
     /// Returns an estimate of how much could leave immediately. Arriving records up to this amount
@@ -107,13 +107,14 @@ pub trait Limit: Send {
         self.grant(now, now)
     }
 
-    /// Counts a turn at `now` against the limit: `units` against the rate, and `costs` against the
-    /// quotas. `waiting_since` is when records became ready to leave; earlier time was idle, and is
-    /// not caught up on.
+    /// Counts a turn at `now` against the rate and the quotas. The turn wrote `units` records or
+    /// bytes, and used `costs` of the quotas. `waiting_since` is when its records became ready to
+    /// leave.
     fn charge(&mut self, units: u64, costs: &Costs, waiting_since: Time, now: Time);
 
-    /// Reports that the latest turn's write happened `delay` later than the time that was passed to
-    /// [`Self::charge`], so that the next write does not follow too closely.
+    /// Reports that the latest write was `delay` late, compared with the time given to
+    /// [`Self::charge`]. The next write is then delayed, so that the two are not too close
+    /// together.
     fn left_late(&mut self, delay: Duration);
 
     /// Prevents any record from leaving for one interval of the rate, starting at `now`.

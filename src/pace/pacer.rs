@@ -32,9 +32,9 @@ const MAX_LAG: Duration = Duration::from_millis(100);
 
 /// The typical worst delay with which the operating system wakes a sleeping thread.
 ///
-/// After a late write, the pacer normally shortens each interval by at most 5%. At 1,000/s that is
-/// 50 µs, which is less than a wake-up delay, so the output would stay below the rate. The pacer
-/// therefore always lets an interval be shortened by `WAKE_UP_DELAY`.
+/// After a late write, the pacer catches up by shortening each interval by 5%. At 1,000/s that
+/// gains only 50 µs per write, and one late wake-up loses more. To keep the output at the full
+/// rate, the pacer may always shorten an interval by up to `WAKE_UP_DELAY`.
 const WAKE_UP_DELAY: Duration = Duration::from_micros(200);
 
 /// After a late write, the output catches up at a *peak* rate that is 5% above the requested rate:
@@ -50,11 +50,11 @@ type Ticks = i128;
 /// record or byte may leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Schedule {
-    /// The next unit's time if all units were exactly one interval apart. A slightly late write
-    /// does not move this time, so the average rate does not drift.
+    /// When the next record or byte is due on an ideal, evenly spaced schedule. A slightly late
+    /// write does not move this time, so the average rate does not drift.
     sustained: Ticks,
-    /// The next unit's time at 5% above the rate, counted from the actual writes. This keeps the
-    /// output from catching up in a burst.
+    /// The earliest time at which the next record or byte may leave while the output catches up.
+    /// This time is counted from the actual writes, and limits the output to 5% above the rate.
     peak: Ticks,
 }
 
@@ -98,14 +98,15 @@ pub struct Pacer {
     peak_interval: Ticks,
     /// The most idle time that can be saved up and spent on a burst: `(burst - 1) * interval`.
     credit: Ticks,
-    /// How far [`Schedule::peak`] may fall behind the clock. The slack lets a `--burst`, or all the
-    /// units of one write, leave together. It also absorbs [`WAKE_UP_DELAY`].
+    /// How far in the past [`Schedule::peak`] may lie. Without this slack, units could never leave
+    /// together, as they must in a `--burst` or in one write at a high rate. The slack also makes
+    /// up for a thread that wakes up to [`WAKE_UP_DELAY`] late.
     peak_credit: Ticks,
     /// At high rates, `quantum` units share one write. This is how long the first unit waits for
     /// the last: `(quantum - 1) * interval`.
     gathering: Ticks,
-    /// The lateness beyond which the output does not catch up: [`STALL`] plus `gathering`, because
-    /// the time spent collecting units for one write is not lateness.
+    /// If a write is later than this, the output does not catch up. The value is [`STALL`] plus
+    /// `gathering`, because the time spent collecting units for one write is not lateness.
     stall: Ticks,
     /// [`MAX_LAG`] in ticks.
     max_lag: Ticks,
@@ -150,7 +151,7 @@ impl Pacer {
     }
 
     /// Returns how many units may leave at `now`. `waiting_since` is when records became ready to
-    /// leave; earlier time was idle, and is not caught up on.
+    /// leave. The output does not catch up on the idle time before that.
     pub fn allowance(&self, schedule: Schedule, waiting_since: Time, now: Time) -> u64 {
         let (schedule, now) = (self.current(schedule, waiting_since, now), self.ticks(now));
         if schedule.next() > now {
@@ -245,9 +246,9 @@ impl Pacer {
         schedule.sustained + self.credit < self.ticks(waiting_since)
     }
 
-    /// Returns how many units the rate must allow before a record of `cost` units may leave. The
-    /// result is capped at the burst size, or a larger record could never leave. Such a record is
-    /// still charged in full, which delays the records after it.
+    /// Returns how many units must be saved up before a record of `cost` units may leave. No more
+    /// than the burst can ever be saved up, so a larger record waits only for a full burst. That
+    /// record is still charged in full, which delays the records after it.
     fn needed_for(&self, cost: u64) -> u64 {
         cost.clamp(1, self.burst)
     }

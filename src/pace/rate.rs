@@ -86,8 +86,8 @@ impl Rate {
         self == Self::unlimited(self.unit)
     }
 
-    /// Returns this rate with its unit changed to `unit` if the rate is `unlimited`, which suits
-    /// either unit. Any other rate is returned unchanged.
+    /// Converts an `unlimited` rate to `unit`, because `unlimited` is valid for both records and
+    /// bytes. Any other rate is returned unchanged.
     pub fn preferring(self, unit: Unit) -> Self {
         if self.is_unlimited() { Self::unlimited(unit) } else { self }
     }
@@ -162,9 +162,8 @@ impl fmt::Display for Rate {
                 return write!(f, "{}/{name}", spell(scaled / self.period_ns));
             }
         }
-        // No standard period gives a whole amount, so reduce the fraction with its period in
-        // seconds. For example, 10/7s is stored as 1 per 700,000,000 ns, and is printed as 10/7s
-        // again.
+        // None of `/s`, `/min`, `/h` and `/day` gives a whole amount. So try to print the rate as a
+        // fraction in lowest terms with its period in seconds, such as `10/7s`.
         let common = gcd(amount * SECOND_NS, self.period_ns);
         let seconds = self.period_ns / common;
         if seconds < 1_000 || amount * SECOND_NS / common < 1_000 {

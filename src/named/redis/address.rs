@@ -59,8 +59,9 @@ impl RedisAddress {
         let (server, settings) = (info.addr().clone(), info.redis_settings());
         let from_environment = env::var(PASSWORD_VARIABLE).ok().filter(|it| !it.is_empty());
         let password = settings.password().map(String::from).or(from_environment);
-        // redis-cli reads `redis://WORD@host` as a password. If no other password is given, WORD
-        // may therefore be a secret, and must not be shown in messages as the user name.
+        // In `redis://WORD@host`, the redis crate takes WORD as the user name, but redis-cli takes
+        // WORD as the password. leaky shows user names in messages, which could reveal that
+        // password. So keep the user name only if a separate password is given.
         let user = settings.username().filter(|_| password.is_some()).map(String::from);
         let tls = match server {
             ConnectionAddr::TcpTls { .. } => Some(Arc::new(tls_config()?)),
@@ -134,8 +135,9 @@ fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-/// Builds the TLS configuration. It trusts the certificates in `SSL_CERT_FILE` or else the
-/// system's, and presents the client certificate that the environment names, if any.
+/// Builds the TLS configuration. Servers are verified against the certificates in `SSL_CERT_FILE`,
+/// or against the system's certificates if that variable is unset. If environment variables name a
+/// client certificate, leaky presents that certificate to the server.
 fn tls_config() -> Result<ClientConfig, String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

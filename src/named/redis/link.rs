@@ -249,9 +249,9 @@ impl NodeConnection {
         self.socket.flush()
     }
 
-    /// Reads the reply to one pipelined command, and discards any earlier unread replies. `later`
-    /// is the number of commands that were sent after that command. The returned value may be an
-    /// error reply from Redis.
+    /// Reads the reply to one of several commands that were sent together. `later` selects the
+    /// command: 0 is the last one sent, 1 the one before, and so on. Unread replies to earlier
+    /// commands are discarded. The returned value may be an error reply from Redis.
     fn receive(&mut self, later: usize) -> RedisResult<Value> {
         loop {
             let value = self.parser.parse_value(Uninterrupted(&mut *self.socket))?;

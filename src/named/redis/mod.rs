@@ -25,9 +25,9 @@ use super::request::Answer;
 use super::store::{RoundTrip, Store};
 
 const SCRIPT: &str = include_str!("round_trip.lua");
-/// Whenever the journal in Redis has grown by this many requests, the run that appended the last
-/// request shortens the journal by sending a checkpoint. A run also sends a checkpoint when it
-/// ends.
+/// Redis stores a bucket as a ledger followed by a journal of requests. After this many requests, a
+/// run shortens the journal by sending a checkpoint: a new ledger that includes those requests. A
+/// run also sends a checkpoint when it ends.
 const CHECKPOINT_EVERY: usize = 4;
 /// How long Redis keeps a key after its last lease and its last order have ended.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400 + 3600);
@@ -45,8 +45,9 @@ pub struct RedisStore {
 /// A ledger that replaces the start of the journal in Redis, so that runs have fewer requests to
 /// replay.
 struct Checkpoint {
-    /// The last bytes of the part of the journal that `ledger` replaces. The Lua script searches
-    /// for these bytes, and keeps any requests that other runs have appended after them.
+    /// Marks where the checkpoint ends in the journal: the last bytes that `ledger` replaces. The
+    /// Lua script searches for these bytes, and keeps any requests that other runs have appended
+    /// after them.
     replaced_tail: Vec<u8>,
     ledger: Ledger,
 }
@@ -71,8 +72,8 @@ impl Store for RedisStore {
             } else if request.is_some() && !is_order_for_unused_bucket {
                 // The Lua script did not append the request, because the key is empty, damaged or
                 // in an older format. Try again, and have the script store a current ledger first.
-                // An empty key may mean that Redis lost its data, so quotas allow nothing until
-                // other runs have had time to restore their usage.
+                // An empty key may mean that Redis lost its data. In that case, grant no quota
+                // until the other runs have had time to restore their quota usage.
                 if ledger.is_unused() {
                     ledger.quotas_known_at = now + RECOVERY;
                 }
@@ -96,7 +97,8 @@ impl RedisStore {
     /// checkpoint if one is due.
     fn note_checkpoint(&mut self, journal: &[u8], ledger: &Ledger) {
         let lines: Vec<_> = journal.split_inclusive(|&byte| byte == b'\n').collect();
-        // The last line contains a time in microseconds, so it identifies one place in the journal.
+        // The checkpoint uses the journal's last line to mark the end of the part that it replaces.
+        // That line is unique, because it contains a time in microseconds.
         let requests = lines.len() - 1;
         self.pending_checkpoint =
             Some(Checkpoint { replaced_tail: lines[requests].to_vec(), ledger: ledger.clone() });

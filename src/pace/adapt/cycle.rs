@@ -8,35 +8,41 @@ use std::time::Duration;
 
 use crate::pace::Time;
 
-/// For each refusal in a cycle, the next cycle stays below the estimated limit for this many more
-/// successful tries. That keeps refusals to a small share of all tries.
+/// Keeps refusals to a small share of all tries. After a pause, the rate stays below the server's
+/// estimated limit for this many successful tries per refusal in the previous cycle.
 const SUCCESSES_PER_REFUSAL: f64 = 14.0;
-/// For each second spent waiting before the successful probe, the next cycle stays below the
-/// estimated limit for this many more seconds. That keeps pauses to a small share of the run.
+/// Keeps pauses to a small share of the run. If leaky waited 1 s before the successful probe, the
+/// rate then stays below the server's estimated limit for this many extra seconds.
 const SECONDS_PER_IDLE_SECOND: f64 = 22.0;
-/// The controller tests an uncertain estimate of the server's limit sooner. At this relative
-/// uncertainty (13%), the rate stays below the estimate for half as long as usual.
+/// When the controller is unsure of the server's limit, it tries higher rates sooner. If the
+/// estimate is uncertain by this fraction (13%), the rate stays below the estimate for half the
+/// usual time.
 const HALVING_UNCERTAINTY: f64 = 0.13;
 /// Sets how far the first estimate of the server's limit is trusted. Its relative uncertainty is
 /// `FIRST_MISCOUNT / accepted tries`, such as 10% after 300 tries.
 const FIRST_MISCOUNT: f64 = 30.0;
-/// The relative uncertainty of every estimate after the first is at least `LATER_MISCOUNT /
-/// accepted tries`. The minimum is needed because two estimates from few tries can agree by chance.
+/// Two estimates of the server's limit can agree by chance if they come from few tries. So even
+/// estimates that agree count as uncertain, by at least 10% after 30 tries and 1% after 300. The
+/// formula is `LATER_MISCOUNT / accepted tries`.
 const LATER_MISCOUNT: f64 = 3.0;
 
-/// The server became ready at an unknown moment in the wait before the successful probe. The
-/// estimate assumes that this share of the wait had passed by then. A share under half errs toward
-/// a high rate, which the next refusal soon corrects.
+/// Between the last refused try and the successful probe, the server began to accept tries again,
+/// but leaky cannot see when. The controller assumes that the server was still refusing for this
+/// share of that wait. A share under half overestimates the server's limit, which the next refusal
+/// soon corrects.
 const EXHAUSTED_SHARE_OF_IDLE: f64 = 0.35;
-/// At most this many seconds of the wait before a probe enter the estimate of the server's limit. A
-/// longer wait suggests a limit with a long window, where too high a rate costs few refusals.
+/// A long wait before the successful probe lowers the estimate of the server's limit, but only this
+/// many seconds of the wait count. A longer wait suggests that the server counts requests over a
+/// long window. Overestimating such a server's limit causes few extra refusals.
 const LONGEST_IDLE: f64 = 5.0;
-/// Places the estimate of the server's limit between the cycle's average rate (0) and the rate at
-/// which the server refused (1). The average alone is too low for a server that allows no bursts,
-/// because each cycle starts below the limit and that unused capacity is lost.
+/// The server's limit is estimated to lie between two rates: the cycle's average rate, and the rate
+/// at which the server refused. A weight of 0 picks the average, and 1 picks the refused rate. The
+/// average alone would be too low for a server that allows no bursts, because each cycle starts
+/// below the server's limit.
 const WEIGHT_OF_REFUSED_RATE: f64 = 0.4;
-/// The lowest first estimate of the server's limit, in tries per second. The first refusal may come
-/// after too few tries to measure a rate.
+/// The first refusal may come after too few tries to measure the server's limit. The first estimate
+/// of that limit is therefore raised to this many tries per second, unless the server refused an
+/// even lower rate.
 const FIRST_GUESS: f64 = 2.0;
 
 /// A cycle needs this many accepted tries before its rate can count as the server's recent best
@@ -92,20 +98,22 @@ impl Cycle {
         // Add 1 for the successful probe that ended the cycle, which `accepted` does not include.
         let measured = ((self.accepted + 1) as f64 / (busy + exhausted)).min(rate);
         let limit = if self.had_sporadic_error {
-            // The usual upward correction allows for server capacity that the cycle left unused.
-            // This cycle kept sending while the server returned 503s, so it left none unused.
+            // The server's limit is normally estimated above the measured rate, because a cycle
+            // leaves some server capacity unused. This cycle kept sending while the server returned
+            // 503s, so it left no capacity unused.
             measured
         } else {
             let weighted = measured * (rate / measured).min(1.5).powf(WEIGHT_OF_REFUSED_RATE);
-            // A single slow cycle may be an outage or a stray refusal, so the limit falls no
-            // lower than the previous cycle's measured rate.
+            // An outage or a stray refusal can make one cycle measure a low rate. So do not let the
+            // estimate of the server's limit fall below the rate that the previous cycle measured.
             weighted.max(previous.map_or(FIRST_GUESS, |previous| previous.measured).min(rate))
         };
         self.estimate_with_limit(measured, limit, previous, now)
     }
 
-    /// Builds an [`Estimate`] for the given `limit`. The main work is to choose its `plateau`: how
-    /// many successes the next cycle takes to raise its rate to `limit`.
+    /// Builds an [`Estimate`] in which the server's limit is `limit` tries per second. Also chooses
+    /// the `plateau`: the number of successful tries over which the next cycle raises its rate to
+    /// `limit`.
     pub fn estimate_with_limit(
         &self,
         measured: f64,
@@ -139,8 +147,8 @@ impl Cycle {
         if is_sustained { remembered.max(measured) } else { remembered }
     }
 
-    /// Returns the seconds from the start of the last try before the successful probe to `now`, up
-    /// to [`LONGEST_IDLE`].
+    /// Returns how many seconds before `now` the last try started, not counting the successful
+    /// probe. The result is capped at [`LONGEST_IDLE`].
     fn idle_seconds(&self, now: Time) -> f64 {
         now.since(self.latest).as_secs_f64().min(LONGEST_IDLE)
     }

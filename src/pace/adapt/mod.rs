@@ -30,13 +30,13 @@ use super::{Rate, Time, Unit};
 
 /// After a pause, tries resume this fraction below the server's estimated limit.
 const DIP: f64 = 0.04;
-/// Sets how fast the rate climbs past the server's estimated limit, to find out if the limit has
-/// risen. If reaching the limit took P successes, then after `n * P` successes the rate is about
-/// `limit * (1 + CLIMB * (n - 1)^3)`.
+/// Sets how fast the rate climbs past the server's estimated limit, to find out whether the server
+/// now allows more. If the rate took 100 successes to reach the estimate, it is about 13% above the
+/// estimate after 200 successes, and 104% above after 300. The excess grows as a cube.
 const CLIMB: f64 = 0.13;
-/// These two constants cap the growth of the rate, so that it is not far over the server's limit
-/// when the first refusal arrives. Growing by a factor of e (2.7) takes at least `CLIMB_SECONDS +
-/// CLIMB_REPLIES * reply time` seconds.
+/// These two constants keep the rate from growing far past the server's limit before the first
+/// refusal arrives. To grow by a factor of e (2.7), the rate needs at least `CLIMB_SECONDS` seconds
+/// plus the time of `CLIMB_REPLIES` server replies.
 const CLIMB_SECONDS: f64 = 2.0;
 const CLIMB_REPLIES: f64 = 12.0;
 
@@ -47,8 +47,8 @@ const FIRST_GAP_INTERVALS: f64 = 2.5;
 const FIRST_PAUSE_GAP_SECONDS: f64 = 0.3;
 /// The wait between probes doubles each time that a probe is refused, up to this maximum.
 const LONGEST_GAP: Duration = Duration::from_secs(60);
-/// The longest wait that a server can ask for. No real limit needs more, and a mistaken value must
-/// not stop a named bucket for years.
+/// The longest Retry-After that leaky obeys. No real server needs a longer wait, and a mistaken
+/// header must not stop a named bucket for years.
 pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(2 * 86_400);
 
 /// If no try starts for this long although one is allowed to, leaky has probably run out of input.
@@ -61,17 +61,17 @@ const WAKE_UP_DELAY: Duration = Duration::from_micros(200);
 const SLOWEST: f64 = 1.0 / 86_400.0;
 /// The highest rate that the controller chooses, which is more tries than any machine can start.
 const FASTEST: f64 = 1e6;
-/// [`Controller::record_others`] raises the rate in one step for each success of another run. It
-/// takes at most this many steps, so that a call stays fast.
+/// [`Controller::record_others`] raises the rate once for each try that succeeded in another run.
+/// One call raises the rate at most this many times, so that the call stays fast.
 const MOST_CLIMB_STEPS: u64 = 10_000;
 
 /// How a try ended, as far as the rate is concerned. `retry_after` is the wait that the server asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reply {
     Success,
-    /// The try failed for a reason that says nothing about the rate: an error such as a 404, or a
-    /// refusal that is explained by the record or by a reported limit. The try counts as accepted,
-    /// so that it does not lower the measured rate.
+    /// The try failed, but not because the rate was too high. Examples are a 404, a refusal that
+    /// the record itself caused, and a refusal that the server's rate-limit headers explain. The
+    /// try counts as accepted, so that it does not lower the estimate of the server's limit.
     Failure,
     /// The server said that tries are coming too fast, as with a 429.
     Refusal {
@@ -86,9 +86,9 @@ pub enum Reply {
 /// The `--adapt` controller for one server: lowers the rate of tries when the server refuses them,
 /// and raises it again as they succeed.
 ///
-/// The controller only adds delays to those of the pacer, which enforces the rate that the user
-/// gave. It adds none before the first refusal or call of [`Self::defer`]. Callers identify a try
-/// by its start time.
+/// The pacer enforces the rate that the user gave, and the controller can only delay tries further.
+/// The controller delays nothing until the server refuses a try or [`Self::defer`] is called.
+/// Callers identify a try by its start time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Controller {
     /// The controller's rate, in tries per second. It has no effect while it is above the user's
@@ -194,8 +194,8 @@ impl Controller {
         false
     }
 
-    /// Records that a try which bypasses this controller uses the server at `now`, so that the time
-    /// does not count as idle.
+    /// Records that a try starts at `now` without being paced by this controller, as when a named
+    /// bucket paces the try. The controller then does not mistake the time for a lack of input.
     pub fn note_activity(&mut self, now: Time) {
         let lull = self.end_lull(now);
         self.cycle.lulls += lull;
@@ -274,9 +274,10 @@ impl Controller {
         self.pause.and_then(|pause| pause.probe).is_some_and(|probe| started >= probe)
     }
 
-    /// Clears `deferred_until` because a try starts at `now`. Returns the idle time before that try
-    /// that must be left out when the server's rate is measured: all of a deferred wait, and
-    /// otherwise the part beyond [`LULL_THRESHOLD`].
+    /// Ends any deferral, because a try starts at `now`. Returns how long leaky was idle by its own
+    /// choice before the try, so that the estimate of the server's limit can leave that time out.
+    /// After a deferral, all the idle time counts. Otherwise only the part beyond
+    /// [`LULL_THRESHOLD`] counts.
     fn end_lull(&mut self, now: Time) -> Duration {
         match self.deferred_until.take() {
             Some(_) => now.since(self.next),
@@ -298,9 +299,9 @@ impl Controller {
         refusals.is_some()
     }
 
-    /// Starts a pause, or doubles the wait between probes if the controller is already paused.
-    /// `wait` is the server's Retry-After, or zero. If it is not zero, it decides when the next
-    /// probe starts.
+    /// Starts a pause, or doubles the time between probes if the controller is already paused.
+    /// `wait` is the server's Retry-After, or zero if the server sent none. A Retry-After overrides
+    /// the controller's own time for the next probe.
     fn back_off(&mut self, started: Time, now: Time, wait: Duration, ceiling: f64) {
         let gap = match self.pause {
             Some(pause) => pause.gap * 2,
@@ -320,9 +321,10 @@ impl Controller {
     /// Raises the rate by one step along the cubic curve, for a success that took `reply_time`.
     fn climb(&mut self, reply_time: Duration) {
         let Some(Estimate { plateau, .. }) = self.estimate else { return };
-        // The rate follows the curve `limit * (1 + height * x^3)`, which is flat near the server's
-        // estimated limit. `x` is -1 when the cycle starts, and 0 after `plateau` successes, when
-        // the rate reaches the limit. `step` is the curve's relative rise for one success.
+        // The rate rises slowly near the server's estimated limit, and faster further from it. `x`
+        // measures the cycle's progress: -1 at the start, and 0 when the rate reaches the estimate
+        // after `plateau` successes. `step` is the fraction by which one success raises the rate
+        // along the curve `limit * (1 + height * x^3)`.
         let x = self.cycle.accepted as f64 / plateau - 1.0;
         let height = if x < 0.0 { DIP } else { CLIMB };
         let step = 3.0 * height * x.powi(2) / plateau;

@@ -47,8 +47,8 @@ pub struct Scenario {
 
 pub struct Server {
     scenario: Scenario,
-    /// The time range, in seconds, in which the server lowers its limit, and the factor that it
-    /// applies.
+    /// When the server's limit is lowered, in seconds into the run, and the factor by which the
+    /// limit is multiplied during that time.
     lowered: (Range<f64>, f64),
     /// How many seconds into a fixed window the run starts. The simulation assumes that other
     /// clients have already used a proportional part of that window's requests.

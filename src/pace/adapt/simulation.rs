@@ -30,7 +30,8 @@ pub fn run(scenario: Scenario, excess: f64, seconds: f64, seed: u64) -> Score {
     let ceiling = scenario.limit * excess;
     let rate = Rate::new(Unit::Records, (ceiling * 1e3) as u128, 1_000_000_000_000).unwrap();
     let (pacer, mut schedule) = (Pacer::new(rate, 1), Schedule::UNUSED);
-    // A user would choose `-j16`, or three times the slots that the limit needs if that is more.
+    // Choose `-j` as a user would: three times the number of parallel jobs needed to reach the
+    // server's limit, and at least 16.
     let slots = (3.0 * scenario.limit * scenario.latency).max(16.0) as usize;
     let mut controller = Controller::new(Time(0));
     let mut running = BinaryHeap::new();
@@ -133,8 +134,8 @@ fn every_run_of_ten_minutes_meets_its_target() {
     println!("|---|---|---|---|---|");
     for (retry_after, suffix) in [(false, ""), (true, ", Retry-After")] {
         for (name, scenario, target) in servers() {
-            // Skip this case, which no controller could pass: the waits that the random refusals
-            // ask for take up a sixth of the run.
+            // Skip random refusals that carry a Retry-After. Obeying those headers takes up a sixth
+            // of the run, so no controller could reach the required score.
             if retry_after && matches!(scenario.trouble, Trouble::Flaky(_)) {
                 continue;
             }

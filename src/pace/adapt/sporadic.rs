@@ -17,15 +17,17 @@ const TOLERATED_ERRORS_PER_TRY: f64 = 0.15;
 /// A cluster of 503s or 529s is treated as a rate limit when [`ErrorHistory::excess`] reaches this
 /// value. Four errors in a row are enough.
 const CLUSTER_THRESHOLD: f64 = 3.5;
-/// A server that accepts this many tries without a 503 or 529 is not failing at random. Its first
-/// such error then counts as a refusal, if the rate is above the estimated limit.
+/// If a server accepts this many tries without a 503 or 529, it is probably not failing at random.
+/// Its next 503 or 529 then counts as a refusal, provided that the rate is above the server's
+/// estimated limit.
 const LONG_CYCLE_TRIES: u64 = 60;
-/// After a cycle has this many accepted tries, an isolated 503 or 529 can count as a refusal, to
-/// test whether slowing down helps. Without that test, a limit just below the user's rate would
-/// never be found, because its errors are rare enough to look random.
+/// A server whose limit is just below the user's rate returns 503 or 529 so rarely that the errors
+/// look random. To detect such a server, the controller slows down as a test: after this many
+/// accepted tries in a cycle, it treats even an isolated error as a refusal.
 const TRIES_BETWEEN_TESTS: u64 = 300;
-/// The minimum time between two slowdowns that only test whether isolated 503s come from a rate
-/// limit. At high rates, [`TRIES_BETWEEN_TESTS`] alone would leave too little time to regain speed.
+/// The controller sometimes slows down after an isolated 503, to test whether a rate limit caused
+/// the error. Such tests are at least this far apart, so that the rate has time to recover between
+/// them.
 const TIME_BETWEEN_TESTS: Duration = Duration::from_secs(15);
 /// A 503 or 529 with a Retry-After normally lowers the rate. After this many such slowdowns have
 /// not helped, the header no longer counts as evidence of a rate limit.
@@ -37,8 +39,9 @@ pub struct ErrorHistory {
     /// A score that rises when 503s and 529s come close together. Each error adds 1, each accepted
     /// try subtracts [`TOLERATED_ERRORS_PER_TRY`], and the score never falls below zero.
     excess: f64,
-    /// How often a 503 or 529 with a Retry-After has caused a slowdown although the rate was
-    /// already below the estimated limit. Evidence of a real rate limit resets the count.
+    /// The number of slowdowns that did not help. A slowdown counts if a 503 or 529 with a
+    /// Retry-After caused it while the rate was already below the server's estimated limit.
+    /// Evidence of a real rate limit resets the count.
     futile_slowdowns: u8,
 }
 

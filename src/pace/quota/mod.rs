@@ -25,9 +25,10 @@ const LEAST_MARGIN: Duration = Duration::from_millis(50);
 /// cron starts every day would find yesterday's records still counted against a daily quota.
 const MOST_MARGIN: Duration = Duration::from_secs(2);
 
-/// Sets how finely a quota's usage is recorded. To bound memory, records that leave close together
-/// are summed in one slice, and a window holds at most about `2 * RESOLUTION` slices. A slice is full
-/// when `cost / quota.amount + duration / quota.window >= 1 / RESOLUTION`.
+/// Sets how finely a quota's usage is recorded. To bound memory, the costs of records that leave
+/// close together are summed in one slice. A slice is full once its share of the quota's amount and
+/// its share of the window add up to `1 / RESOLUTION`. A window then holds at most about `2 *
+/// RESOLUTION` slices.
 const RESOLUTION: u32 = 32;
 const MOST_SLICES: usize = 2 * RESOLUTION as usize + 2;
 
@@ -139,8 +140,8 @@ impl Usage {
     pub const UNUSED: Self = Self { slices: VecDeque::new() };
 
     /// Combines two copies of one quota's usage, each of which may be missing some records. Adding
-    /// the copies would count shared records twice. Instead, for every time T, the usage since T
-    /// becomes the larger of the two copies' figures.
+    /// the copies would count most records twice, so the larger total is kept for every period up
+    /// to the present. If the copies show 5 and 7 used in the last minute, the result shows 7.
     pub fn merge(&mut self, other: &Self) {
         let mut times: Vec<_> =
             self.slices.iter().chain(&other.slices).map(|it| it.newest).collect();
