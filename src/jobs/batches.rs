@@ -25,8 +25,9 @@ pub struct Batcher {
     /// The memory, in bytes, that one batch may take.
     max_memory: u64,
     quotas: Vec<QuotaRule>,
-    /// A copy of the run's pacer. A batch can keep filling until its job could start, and this
-    /// pacer and `schedule` predict that time. The prediction ignores quotas, pauses and `-j`.
+    /// Predicts, together with `schedule`, when the rate will let the next job start. A batch can
+    /// keep filling until then. This is a copy of the run's pacer, so the prediction ignores
+    /// quotas, pauses and `-j`.
     pacer: Pacer,
     schedule: Schedule,
     open: Option<OpenBatch>,
@@ -68,9 +69,9 @@ impl Batcher {
         self.open.as_ref().map(|open| open.deadline)
     }
 
-    /// Adds the record in `segment` to the batch that is being filled. A batch that becomes
-    /// complete is appended to `jobs`. A record that is invalid as a command-line argument is
-    /// appended to `jobs` alone, so that it fails without failing a whole batch.
+    /// Adds the record in `segment` to the open batch, and appends any completed batch to `jobs`.
+    /// If the record cannot be a command-line argument, it becomes a job of its own. Only that job
+    /// then fails, and not a whole batch.
     pub fn add(
         &mut self,
         mut segment: Segment,
@@ -118,9 +119,9 @@ impl Batcher {
     /// Turns the batch that is being filled, if there is one, into a job, and appends it to `jobs`.
     pub fn close(&mut self, now: Time, jobs: &mut Vec<Segment>) {
         if let Some(OpenBatch { mut first, bytes, mut members, costs, .. }) = self.open.take() {
-            // `schedule` predicts when the next batch can start, so it advances only for a batch
-            // that could start now. Batches that arrive faster than the rate may be dropped, and
-            // counting those would push the prediction ever further into the future.
+            // `schedule` predicts when the next job can start. Charge this batch to `schedule` only
+            // if the rate lets the batch start now. A batch that comes sooner may be dropped, and
+            // charging dropped batches would push the prediction ever further into the future.
             if self.pacer.is_due(self.schedule, 1, now, now) {
                 self.pacer.charge(&mut self.schedule, 1, now, now);
             }

@@ -85,8 +85,9 @@ impl FollowUp {
         self.policy.note_turn(job)
     }
 
-    /// Records that a try has started for a job with this `key`. If the try uses the last request
-    /// that the server's rate-limit headers allow, the key's other jobs are held back.
+    /// Records that a try has started for a job with this `key`. The try may use the last request
+    /// that the server's rate-limit headers allow. In that case, the bucket holds back the key's
+    /// other jobs.
     pub fn note_start(&mut self, key: Key, started_at: Time) {
         if let Some(until) = self.policy.note_start(key, started_at) {
             self.bucket.defer(key, until);
@@ -116,8 +117,8 @@ impl FollowUp {
             self.bucket.defer(job.key(), until);
         }
 
-        // Reporting to the results thread makes a very short job about 20% slower. The report is
-        // therefore skipped if the job succeeded and that thread would have nothing to write.
+        // Skip the report if the job succeeded and the results thread would have nothing to write.
+        // Sending the report makes a very short job about 20% slower.
         let is_silent = decision.next == Next::Succeed && stdout.is_empty() && stderr.is_empty();
         if !is_silent || self.has_job_log || self.has_done_list || self.keeps_order {
             outbox.send(self.report(&job, decision.next.clone(), stdout, Some(claims)));
@@ -136,8 +137,8 @@ impl FollowUp {
     /// Queues `job` for another turn, because the system was temporarily unable to start a process.
     pub fn postpone(&mut self, job: Job, turn_at: Time) {
         if self.policy.adapts() {
-            // The controller may have counted this turn as its probe, and would then wait for the
-            // server's reply. Report a failure, so that the controller stops waiting.
+            // The `--adapt` controller may have chosen this try as its probe, and would start no
+            // other try until it learns the outcome. The try never started, so report it as failed.
             self.bucket.record_outcome(job.key(), Reply::Failure, turn_at);
         }
         self.retries.add_at(turn_at, job);
@@ -152,8 +153,8 @@ impl FollowUp {
             let awaits_retry = self.policy.awaits_retry(&job);
             if awaits_retry && exit == Exit::WaitTooLong {
                 // With `--max-wait`, the user chose to leave this job for a later run, so the job
-                // counts as unsent and not as failed. Take it out of `sent`, where its first try
-                // had counted it.
+                // counts as unsent and not as failed. The job's first try added its records to
+                // `sent`, so subtract them again.
                 self.tally.update(|counts| counts.sent -= job.segment().counted());
             } else if awaits_retry {
                 let next = Next::Abandon { cause: "it was to be tried again".into() };
@@ -189,8 +190,8 @@ impl FollowUp {
         let _ = self.unsent.send(job);
     }
 
-    /// Tells the user how many tries were refused, unless the last such notice is recent. This is
-    /// called when the controller of `key` ends a pause and resumes at `rate`.
+    /// Prints a notice with the number of refused tries, unless one was printed recently. This is
+    /// called when `--adapt` ends a pause for `key` and resumes at `rate`.
     fn announce_refusals(&mut self, rate: Rate, key: Key, now: Time, outbox: &mut Outbox) {
         let refused = self.tally.counts().refused;
         if refused == 0 || now < self.next_notice_at {

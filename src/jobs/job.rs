@@ -44,8 +44,8 @@ pub struct Record<'a> {
     pub text: &'a [u8],
     /// The record's place in the input, counting from 1. This is the value of `{#}`.
     pub number: u64,
-    /// Whether the record's entry in the `--done` list must include `number`, to distinguish the
-    /// record from an earlier record with the same text.
+    /// Whether an earlier record may have the same text. If so, this record's entry in the `--done`
+    /// list includes `number`, to tell the two apart.
     pub is_repeat: bool,
     pub framing: Framing,
     /// For a CSV row, the description of its file's columns. `None` for other records.

@@ -20,10 +20,10 @@ pub struct JobList {
     /// The records that earlier runs added to the `--done` list. The list is freed when every entry
     /// has matched an input record, or when the input ends.
     listed: Listed,
-    /// The number of records that `--done` has skipped, until a notice reports that number.
+    /// The number of records that `--done` has skipped and that no notice has reported yet.
     skipped_as_done: usize,
-    /// Detects records with the same text as an earlier record. This is `Some` only with `--done`
-    /// and a command that uses `{#}`, because equal records are then different jobs.
+    /// Detects a record whose text has occurred before. This is `Some` only with `--done` and a
+    /// command that uses `{#}`, because `{#}` gives equal records different command lines.
     repeats: Option<Repeats>,
     batcher: Option<Batcher>,
     has_done_list: bool,
@@ -38,8 +38,8 @@ pub struct JobList {
 }
 
 impl JobList {
-    /// Creates the job list. `memory` is a limit in bytes, which applies separately to the size of
-    /// a batch and to the table that detects repeated records.
+    /// Creates the job list. A batch may use up to `memory` bytes, and the table that detects
+    /// repeated records may use another `memory` bytes.
     pub fn new(
         settings: &JobSettings,
         listed: Listed,
@@ -117,7 +117,8 @@ impl JobList {
 }
 
 impl Filter for JobList {
-    /// Replaces the records in `segments` with jobs. Returns the size of the records left out.
+    /// Replaces the records in `segments` with jobs. Returns the total size of the records that get
+    /// no job: CSV headers, blank lines and records that the `--done` list has.
     fn filter(&mut self, segments: &mut Vec<Segment>, now: Time, are_last: bool) -> Size {
         let (mut done_numbers, mut skipped) = (Vec::new(), Size::ZERO);
         for record in mem::take(segments) {

@@ -176,8 +176,9 @@ impl Jobs {
         self.tries.used() as usize
     }
 
-    /// Records that a signal is ending the run. leaky normally exits silently when its consumer has
-    /// gone. But Ctrl-C kills the consumer too, and leaky must then still name the unfinished jobs.
+    /// Records that a signal is ending the run, so that leaky names the unfinished jobs even if its
+    /// consumer has gone. leaky normally exits silently when it loses its consumer, but Ctrl-C
+    /// kills the consumer too.
     pub fn note_signal(&self) {
         self.was_signalled.store(true, Ordering::Relaxed);
     }

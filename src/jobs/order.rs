@@ -16,13 +16,13 @@ use super::outbox::{JobResult, Receipt, Report};
 use super::output::{Extent, Output};
 use super::pool::{Claim, Pool};
 
-/// The estimated size in bytes of one entry in [`ReorderBuffer::waiting`]. Even a result that has
-/// moved to a temporary file uses this much memory.
+/// The estimated bytes of memory for one entry in [`ReorderBuffer::waiting`]. The entry stays in
+/// memory even if its result has moved to a temporary file.
 const ENTRY_MEMORY: u64 = 64;
 /// The estimated bytes of bookkeeping for each result that `--keep-order` holds in memory.
 const RESULT_MEMORY: usize = size_of::<JobResult>() + 128;
-/// A new temporary file is started only after the current one has reached this many bytes. Disk
-/// space is freed a whole file at a time, when all results in that file have been written.
+/// Buffered results share a temporary file until it holds at least this many bytes. A file's disk
+/// space is freed only when all of its results have been written to stdout.
 const SHORTEST_FILE: u64 = 64 << 20;
 
 /// The numbers of the *settled* records: those that were skipped or dropped, or whose job has
@@ -49,9 +49,9 @@ impl Settled {
         for numbers in ranges {
             self.insert(numbers);
         }
-        // Any message makes the results thread look for results that it can now write. Sending only
-        // to an empty channel is therefore enough, and keeps a flood of drops from filling the
-        // channel.
+        // The results thread looks for writable results after every message, so it needs no wake-up
+        // if a message is already queued. Skipping the wake-up keeps a flood of dropped records
+        // from filling the channel.
         if self.results_thread.is_empty() {
             let _ = self.results_thread.send(Report::Settled);
         }
@@ -82,7 +82,7 @@ pub struct ReorderBuffer {
 
 enum Waiting {
     Memory(Box<(JobResult, Claim)>),
-    /// A result in a temporary file. The extent holds, in order:
+    /// A result in a temporary file. The stored bytes are, in order:
     /// - three `u64` values: the record count, the name's length and the `--done` entries' length,
     /// - the job's name, its `--done` entries, and its output.
     File(Extent),
@@ -142,8 +142,9 @@ impl ReorderBuffer {
     }
 
     fn store(&mut self, JobResult { receipt, output }: &JobResult) -> Result<Extent> {
-        // A temporary file may grow to half the size of all stored results before a new file is
-        // started. That keeps the number of open files small, however much output is waiting.
+        // Keep the number of open files small by letting files grow with the backlog. For example,
+        // with 1 GiB of results on disk, a new file starts only when the current file holds 512
+        // MiB.
         let has_room = self.file_length < SHORTEST_FILE.max(self.bytes_in_files / 2);
         let mut extent = match self.file.upgrade() {
             Some(file) if has_room => {

@@ -65,8 +65,8 @@ pub struct JobResult {
     pub output: Output,
 }
 
-/// The details that are needed to report a job as done or as failed. They outlive the job, because
-/// writing the job's output can still fail.
+/// The details that are needed to report a job as done or as failed. They are kept after the job
+/// has ended, because a failed write of its output must still be reported.
 #[derive(Debug, PartialEq)]
 pub struct Receipt {
     /// How many records the job has. This becomes 0 when the records are counted as failed, so that
@@ -158,8 +158,8 @@ impl Outbox {
         self.send(Report::Halt(error));
     }
 
-    /// Sends `report` once everything queued for stderr has been written, so that a job's own error
-    /// message comes before leaky's message about the job.
+    /// Sends `report` to the results thread, after everything queued for stderr has been written.
+    /// That way a job's own error message comes before leaky's message about the job.
     pub fn send(&mut self, report: Report) {
         let reports = self.reports.clone();
         self.stderr.when_done(move || _ = reports.send(report));

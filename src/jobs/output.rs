@@ -13,8 +13,8 @@ use super::pool::{Claim, Pool};
 use crate::console::Console;
 use crate::quote::quoted_name;
 
-/// An output of more bytes than this moves to a temporary file, so that one large output does not
-/// use up the memory for many small ones.
+/// The most bytes of output that one try keeps in memory. A larger output moves to a temporary
+/// file, so that one job cannot use up the memory that all jobs share.
 const LARGEST_IN_MEMORY: usize = 1 << 20;
 /// Buffered output is read from its temporary file, and prefixed for `--tag`, in pieces of this
 /// many bytes.
@@ -34,8 +34,8 @@ pub struct Output {
 #[derive(Clone)]
 pub struct Tag {
     pub text: Arc<[u8]>,
-    /// A byte that ends a line in addition to `\n`. For stderr this is `\r`, which progress meters
-    /// write. For stdout it is `\n` again, so that no other byte ends a line.
+    /// A second byte that ends a line, besides `\n`. For stderr this is `\r`, which progress meters
+    /// write. Stdout has no second line ending, so its value is `\n`.
     pub extra_line_ending: u8,
 }
 

@@ -15,8 +15,9 @@ use crate::sys::{PipeSize, Poller};
 
 /// The number of bytes kept from the end of a job's stderr, for the policy and the job log.
 const STDERR_TAIL: usize = 8 << 10;
-/// A larger pipe speeds up a job with much output, but Linux limits the total size of a user's
-/// pipes. So a pipe grows with the job's output: `pipe size = bytes read / OUTPUT_PER_PIPE_BYTE`.
+/// The ratio of a job's output so far to the size that leaky gives its pipe. For example, the pipe
+/// grows to 1 MiB after 64 MiB of output. A large pipe is faster, but not every job can have one,
+/// because Linux limits the total size of a user's pipes.
 const OUTPUT_PER_PIPE_BYTE: u64 = 64;
 
 /// Says which of a job's streams go through a pipe to leaky. Output is collected through pipes and
@@ -118,8 +119,8 @@ impl Piping {
     }
 }
 
-/// Returns the byte that ends a line in addition to `\n`. For stderr this is `\r`, which progress
-/// meters write. Stdout has no such byte, so its result is `\n`.
+/// Returns a second byte that ends a line of `stream`, besides `\n`. For stderr this is `\r`, which
+/// progress meters write. Stdout has no second line ending, so the result is `\n`.
 fn extra_line_ending(stream: StdStream) -> u8 {
     match stream {
         StdStream::Stdout => b'\n',
@@ -178,8 +179,8 @@ impl OutputPipe {
         if self.passing != Passing::AtEnd && outbox.is_full(self.stream) {
             return ReadOutcome::Blocked;
         }
-        // Even a short read may leave data in the pipe, because a pipe in `O_DIRECT` mode returns
-        // only one packet for each read.
+        // Treat the pipe as readable until a read finds it empty. A short read does not prove that,
+        // because a pipe in `O_DIRECT` mode returns only one packet for each read.
         let outcome = self.read(buffer, outbox);
         self.is_readable = outcome == ReadOutcome::Data;
         outcome

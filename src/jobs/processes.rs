@@ -37,7 +37,8 @@ const GRACE_PERIOD: Duration = Duration::from_secs(1);
 /// After a process has ended, a background process such as `tee` may still hold its stdout. The
 /// output counts as complete once that pipe has been quiet for this long.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
-/// Output that is still arriving this long after its process ended is cut off, and the try fails.
+/// How long a background process may keep writing to a job's stdout after the job's own process has
+/// ended. After this time, leaky closes the pipe and the try fails.
 const LONGEST_LINGER: Duration = Duration::from_secs(10);
 /// The size of one read from a job's pipe, which is a pipe's default capacity.
 const READ_SIZE: usize = 64 << 10;
@@ -70,8 +71,8 @@ pub struct Processes {
     /// Every try that has started and has not been returned by `wait` yet.
     running: BTreeMap<TryId, Box<Process>>,
     alive: AliveCount,
-    /// The earliest time at which a process can time out, or at which leaky can stop waiting for an
-    /// exited process's stdout. The real deadline may be later.
+    /// When the processes next need to be checked, either for `--timeout` or to stop waiting for an
+    /// exited process's stdout. This time may be too early, but is never too late.
     next_deadline: Time,
     /// The poller tokens of the pipes that may have unread data. The poller is edge-triggered and
     /// reports data only once, so a pipe stays in this queue until a read finds it empty.
@@ -107,8 +108,8 @@ struct Process {
 enum State {
     /// The process is running, and will be terminated at `timeout_at`, which may be `Time::NEVER`.
     Alive { timeout_at: Time },
-    /// leaky has sent SIGTERM to the process. `ending` records the reason, such as
-    /// `Ending::TimedOut`, and is applied to the exit status later.
+    /// leaky has sent SIGTERM to the process. `ending` is the constructor for the reason, such as
+    /// `Ending::TimedOut`. It is called with the exit status once the process has exited.
     Terminating { ending: fn(Status) -> Ending },
     /// The process has been reaped, but a background process may still hold its stdout open.
     Exited(Exited),
@@ -340,8 +341,8 @@ impl Processes {
                 && let State::Exited(exited) = &mut process.state
             {
                 exited.quiet_at = sys::now() + QUIET_PERIOD;
-                // leaky itself has stopped reading, because its own stdout is backed up. That is
-                // not the job's fault, so restart the time limit for the job's remaining output.
+                // leaky has stopped reading this pipe, because leaky's own stdout is backed up. The
+                // job is not to blame for that delay, so postpone cutting off its output.
                 if outcome == ReadOutcome::Blocked {
                     exited.cut_off_at = sys::now() + LONGEST_LINGER;
                 }
@@ -366,8 +367,9 @@ impl Processes {
 
     /// Moves the process `child`, which has just been reaped, to the state `Exited`.
     fn note_exit(&mut self, child: Child, status: Status, outbox: &mut Outbox) {
-        // The search skips processes that were reaped earlier, because the system may have reused
-        // their IDs. It finds nothing if leaky inherited `child`, as in `sleep 9 & exec leaky`.
+        // Skip processes that were reaped earlier, because the system may have reused their IDs.
+        // `child` may also be no job at all: in `sleep 9 & exec leaky`, leaky inherits `sleep` as a
+        // child.
         let Some(process) = self.running.values_mut().find(|process| {
             process.spawned.child == child && !matches!(process.state, State::Exited(_))
         }) else {
@@ -382,9 +384,9 @@ impl Processes {
                 self.awaiting_sigkill.retain(|&(_, group)| group != child);
             }
         }
-        // Read the rest of stdout now. That nearly always reaches the end of the stream, so the try
-        // can end at once. Otherwise the try would count as waiting for a background process, and
-        // the next job could take its slot too early.
+        // Read the rest of stdout now, which nearly always reaches the end of the stream and ends
+        // the try. A try whose stdout is still open gives up its slot, so without this read the
+        // next job could start before this job's result is written.
         if process.spawned.stdout.drain(&mut self.buffer, outbox) == ReadOutcome::Lost {
             ending = Ending::OutputLost(status);
         }
@@ -491,9 +493,9 @@ impl Process {
 }
 
 impl Exited {
-    /// Stops waiting for output from the background processes of an exited job, by closing
-    /// `stdout`. That happens at `quiet_at` or `cut_off_at`, or at once if leaky terminated the
-    /// try.
+    /// Closes `stdout` if leaky should no longer wait for output from the job's background
+    /// processes. The wait ends when the pipe has been quiet until `quiet_at`, or at `cut_off_at`
+    /// at the latest. If leaky terminated the try, there is no wait.
     fn close_if_due(&mut self, stdout: &mut OutputPipe, now: Time) {
         let Ending::Exited(status) = self.ending else { return stdout.close() };
         if now >= self.quiet_at && !stdout.is_readable() {

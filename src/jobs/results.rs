@@ -38,8 +38,8 @@ pub struct RunLinks {
     pub was_signalled: Arc<AtomicBool>,
 }
 
-/// The state of a one-time warning. Many servers send JSON without a final newline, so the results
-/// of several jobs end up on one line, and leaky warns when that first happens.
+/// Tracks whether to warn that the results of several jobs share one line of stdout. That happens
+/// because many servers send JSON without a final newline. leaky warns only once.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum NewlineWarning {
     NotNeeded,
@@ -99,8 +99,8 @@ impl Results {
     }
 
     /// Runs the results thread, which handles `reports` in order. A try's slot is released only
-    /// after its report has been handled, so a failed write stops the run before another job
-    /// starts.
+    /// after its report has been handled. If writing the try's output fails, the run therefore
+    /// stops before another job takes that slot.
     pub fn run(mut self, reports: &Receiver<Report>) {
         for report in reports {
             match report {
@@ -145,9 +145,9 @@ impl Results {
         let Some(settled) = self.order.as_ref().map(|order| order.settled.clone()) else {
             return self.deliver(&result);
         };
-        // The order of these two steps matters, because the reader thread may skip or drop records
-        // at any time. If `is_due` were computed second, it could become true while an earlier
-        // result was still buffered, and this result would overtake that one.
+        // Compute `is_due` before writing the buffered results. The reader thread may drop an
+        // earlier record between the two steps. In the opposite order, that could make `is_due`
+        // true while an earlier result is still buffered, and this result would be written first.
         let is_due = numbers.start <= settled.first_unsettled();
         self.deliver_due();
         if is_due || result.output.is_empty() {
@@ -229,8 +229,9 @@ impl Results {
         self.deliver_due();
         while let Some(result) = self.take_buffered(ReorderBuffer::pop_first) {
             if self.done.is_some() {
-                // An earlier job is unfinished, and will run again when the user resumes. Writing
-                // this later result now would break the order, so this job must run again too.
+                // An earlier job is unfinished, and will run again when the user resumes the run.
+                // Writing this result now would put it before that job's result, so this job must
+                // run again too.
                 self.mark_unfinished(
                     &result,
                     "its output was waiting for an earlier job, under -k",

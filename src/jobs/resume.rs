@@ -41,8 +41,9 @@ pub struct EntryFile {
     is_locked: bool,
 }
 
-/// Detects repeated records, whose `--done` entries must include the record's number. This is
-/// needed only if the command uses `{#}`, because equal records are then different jobs.
+/// Detects a record whose text has occurred before, so that its `--done` entry can include the
+/// record's number. This is needed only if the command uses `{#}`, which gives equal records
+/// different command lines.
 ///
 /// Suppose that records 1 and 2 are both `a`, and only job 2 succeeds. The `--done` entry `a` would
 /// make a resumed run skip record 1, the first match. The entry `a<TAB>#2` skips record 2.
@@ -58,8 +59,9 @@ pub struct Repeats {
 pub struct Listed {
     /// A 128-bit hash of each entry, including duplicates, sorted for binary search.
     ///
-    /// Each entry may match only one record, so the lowest bit of its hash is a flag: 1 for unused,
-    /// and 0 for matched. Equal hashes are matched from first to last, which keeps the list sorted.
+    /// Each `--done` entry may skip only one input record. The lowest bit of the entry's hash is
+    /// therefore a flag, which starts as 1 and is cleared when a record matches. Among equal hashes
+    /// the first is cleared first, so the list stays sorted.
     entries: Vec<Fingerprint>,
     /// Whether any entry may end in a record number, as in `apple<TAB>#7`. If none does, a lookup
     /// needs to search only for the record's text.
@@ -187,9 +189,9 @@ impl Repeats {
         Self { seen: HashSet::new(), most: (memory / 32) as usize }
     }
 
-    /// Returns whether the `--done` entry for the record `text` must include the record's number. A
-    /// number is always safe, so the result is also true when in doubt: if `seen` is full, or if
-    /// `text` itself contains [`NUMBER_SEPARATOR`].
+    /// Returns whether the `--done` entry for the record `text` must include the record's number,
+    /// because the same text has occurred before. Including the number is always safe, so this also
+    /// returns true if `seen` is full, or if `text` contains [`NUMBER_SEPARATOR`].
     pub fn is_repeat(&mut self, text: &[u8]) -> bool {
         self.seen.len() >= self.most
             || !self.seen.insert(Fingerprint::of(text).0[0])

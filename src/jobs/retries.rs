@@ -15,8 +15,8 @@ use crate::pace::Time;
 pub struct Retries {
     /// The jobs that wait for a delay, ordered by when the delay ends and then by job number.
     delayed: BTreeMap<(Time, u64), Job>,
-    /// For each key, the jobs that the server refused and that let new jobs go first. That keeps
-    /// one bad record from being retried over and over while other records wait.
+    /// For each key, the refused jobs that wait until some new jobs have started. Without that
+    /// wait, one bad record could be retried over and over while other records never start.
     yielding: HashMap<Key, Vec<Yielding>>,
     /// The total number of records in the jobs that wait for a retry. This includes retries that
     /// have already been put back into the bucket.
@@ -48,8 +48,8 @@ impl Retries {
         self.delayed.insert((due, job.number()), job);
     }
 
-    /// Holds `job` back until `starts` new jobs with the same key have started. The job is released
-    /// earlier if no such job can start.
+    /// Holds `job` back until `starts` new jobs with the same key have started. `job` is released
+    /// earlier if its key has no new job that can start.
     pub fn add_after_starts(&mut self, starts: u64, job: Job) {
         self.count(&job);
         self.yielding.entry(job.key()).or_default().push(Yielding { job, starts_left: starts });

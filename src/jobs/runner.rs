@@ -115,9 +115,9 @@ impl Runner {
     /// An error means that the command cannot be started for any job. `job` is then put back into
     /// `turn`, so that it is reported as unsent.
     fn start(&mut self, job: Job, number: u32, turn: &mut Turn) -> Result<bool> {
-        // If the system is short of resources, leaky waits for a running try to end, and gives up
-        // if none is running. Count the tries before spawning, because the last one could end just
-        // after the spawn fails, and leaky would then give up needlessly.
+        // If the spawn fails for lack of resources, leaky waits for a running try to end, or ends
+        // the run if no try is running. So count the running tries before the spawn. A later count
+        // could miss a try that ended just after the failure, and end the run needlessly.
         let running = self.slots.tries();
         let claims = self.slots.claim(&job);
         let cause = match self.command.fill(&job) {
@@ -183,9 +183,9 @@ impl Outlet for Runner {
         }
         let FollowUp { policy, retries, bucket, .. } = &mut self.follow_up;
         let is_busy = self.slots.tries() > 0 || retries.records > 0;
-        // If no try is running or waiting for a retry, a new job starts even when memory is full.
-        // Otherwise `--keep-order` could deadlock: buffered results may fill the memory while they
-        // wait for exactly this job.
+        // New jobs normally wait while memory is full or `--halt-after` may halt the run. But if no
+        // try is running or waiting for a retry, a new job must start. Otherwise `--keep-order`
+        // could deadlock, with memory full of results that wait for that very job.
         let starts_new_jobs = !is_busy || !(self.slots.is_out_of_memory() || policy.may_halt());
         if !mem::replace(&mut self.starts_new_jobs, starts_new_jobs) && starts_new_jobs {
             bucket.reconsider();

@@ -11,8 +11,8 @@ use super::refusals::{NoRetry, RefusalDetector};
 use crate::input::QuotaRule;
 use crate::pace::Pacer;
 
-/// The jobs get at least this many bytes however low `--max-memory` is, so that many small jobs can
-/// still run at once.
+/// The minimum memory for jobs, in bytes. It applies however low `--max-memory` is, so that many
+/// small jobs can still run at once.
 pub const LEAST_MEMORY: u64 = 2 << 20;
 /// The jobs' memory is divided into this many equal shares. Buffered output gets one share,
 /// [`JobList`](super::list::JobList) gets one, and the jobs' records get the rest. Output needs

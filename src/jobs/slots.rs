@@ -16,16 +16,16 @@ use super::settings::JobSettings;
 use crate::input::Key;
 use crate::pace::Time;
 
-/// File descriptors are reserved for this many tries beyond `-j`. The extra tries are those whose
-/// process has exited while a background process still holds their stdout open.
+/// leaky reserves file descriptors for `-j` tries plus this many *lingering* tries. A try lingers
+/// if its process has exited but a background process still holds its stdout open.
 const MOST_LINGERING: u64 = 1024;
 /// An ended try normally keeps its slot until its output has been written. Up to this many ended
 /// tries may free their slots early, so that short jobs need not wait for the results thread.
 const SPARE_RESULTS: u64 = 4;
 /// The estimated memory of a running try in bytes, without its records and its output.
 const TRY_MEMORY: u64 = 1 << 10;
-/// How long leaky runs fewer jobs at once, after the system lacked the resources to start a
-/// process.
+/// If the system lacks the resources to start a process, leaky runs fewer jobs at once for this
+/// long.
 const SHORTAGE_DURATION: Duration = Duration::from_secs(5);
 
 pub struct Slots {
@@ -40,8 +40,8 @@ pub struct Slots {
     most_tries: u64,
     has_noted_file_limit: bool,
     shortage: Option<Shortage>,
-    /// Counts the memory used by running tries, by jobs that wait for a retry, and by the index of
-    /// the results that `--keep-order` holds back.
+    /// Counts the memory of running tries and of jobs that wait for a retry. With `--keep-order`,
+    /// it also counts a small entry for each result that is held back.
     memory: Pool,
     /// The bytes that each try uses, whatever the size of its records.
     memory_per_try: u64,
@@ -64,9 +64,9 @@ impl Slots {
         tries: Pool,
         memory: Pool,
     ) -> Self {
-        // Freeing a slot before its result is written is unsafe in two cases. With `-j1`, the next
-        // job's stderr could overtake leaky's message about the previous job. With `--done`, more
-        // finished jobs would be missing from the list after `kill -9`, and would run twice.
+        // In two cases, a try must keep its slot until its result is written. With `-j1`, the next
+        // job's stderr must not come before leaky's message about this try. With `--done`, a `kill
+        // -9` should leave few finished jobs unlisted, because a resumed run repeats them.
         let may_spare = settings.slots > 1 && settings.done.is_none();
         let wanted_tries = (settings.slots as u64).saturating_add(MOST_LINGERING);
         Self {

@@ -18,9 +18,9 @@ const LONGEST_VALUE: usize = 2 << 20;
 #[derive(Debug)]
 pub struct Argument {
     pub pieces: Vec<Piece>,
-    /// The program that runs this argument as code, such as `python` for the argument after `python
-    /// -c`. If this is set, a record with special characters fails its job. It is `None` with
-    /// `--trusted`.
+    /// The interpreter that runs this argument as code, such as `python` for CODE in `python -c
+    /// CODE`. If this field is set, a job fails when its record would put a special character, such
+    /// as a quote, into the code. The field is always `None` with `--trusted`.
     pub code_for: Option<&'static str>,
     /// Whether to fail a job whose record would turn this argument into an option, as `-rf` would.
     pub guards_options: bool,
@@ -71,12 +71,13 @@ impl Argument {
         line: &mut Vec<u8>,
     ) -> Result<(), String> {
         let begin = line.len();
-        // If the argument starts with a marker, this is the length of that marker's value, which
-        // must not look like an option. Otherwise it stays 0.
+        // A record at the very start of an argument must not look like an option. For that check,
+        // remember the length of the value that starts the argument. The length stays 0 if the
+        // argument starts with fixed text.
         let mut leading_value_length = 0;
-        // A `:url` value that is empty or starts with a dot could change a URL's path, as in
-        // `/a/..`. That depends on the text after the value, so its position is saved for a check
-        // at the end.
+        // A `:url` value must not change a URL's path, as `..` does in `/a/..`. The check needs the
+        // text that follows the value. So collect the byte ranges of the values that are empty or
+        // start with a dot, and check them once the argument is complete.
         let mut path_candidates = Vec::new();
         for piece in &self.pieces {
             let marker = match piece {
@@ -133,9 +134,9 @@ impl Argument {
         }
         let encoded = marker.encoding.encode(&value)?;
         if let Some(program) = self.code_for {
-            // Choose the form of the value to check for special characters. A `:url` value is
-            // checked after encoding, which makes it harmless. A `:json` value is checked before
-            // encoding, which adds harmless quotes but leaves code such as Perl's `$x` intact.
+            // Check a `:url` value after encoding, because percent-encoding removes its special
+            // characters. Check a `:json` value before encoding, because the quotes that JSON adds
+            // are harmless and must not fail the job.
             let exposed = if marker.encoding == Encoding::Url { &encoded } else { &value };
             guards::check_not_code(exposed, program)?;
         }

@@ -20,8 +20,8 @@ pub const CURL_PROBLEM: &str = "--batch would give curl an argument for each rec
     send those requests unpaced, and report only the last one's status.\n\
     Leave out --batch, or send a batch as one request:";
 
-/// Rejects a command that would mishandle some records of a batch, even with `--trusted`. `words`
-/// is the command as typed, and `arguments` is its parsed form.
+/// Rejects a command that would mishandle some records of a batch. `--trusted` does not turn this
+/// check off. `words` is the command as typed, and `arguments` is its parsed form.
 pub fn reject_unsuitable_arguments(
     words: &[OsString],
     arguments: &[Argument],
@@ -59,9 +59,9 @@ pub fn reject_unsuitable_arguments(
     Ok(())
 }
 
-/// Rejects a marker in a script or in the program's name. `--batch` would pass one copy of the
-/// script for each record, and only the first copy would run. `ssh` is allowed, because it joins
-/// all of its arguments into one command.
+/// Rejects a `--batch` command that has a marker in a script or in the program's name. `--batch`
+/// would repeat that argument for each record, and only the first copy would run. A marker in the
+/// command of `ssh` is allowed, because `ssh` joins all the copies into one command.
 fn reject_repeated_code(words: &[OsString], arguments: &[Argument]) -> Result<()> {
     let inline = interpreters::inline_code(words).into_iter().filter(|&(_, name)| name != "ssh");
     let scripts = shell::scripts(words).map(|script| script.index);

@@ -66,8 +66,9 @@ pub fn reject_record_as_script(
     )))
 }
 
-/// Rejects a curl command without `-f`, because curl then exits 0 on an HTTP error. `option` names
-/// the leaky option that needs a true exit status, such as `--done`, for the error message.
+/// Rejects a curl command without `-f`, because curl then exits 0 on an HTTP error. `option` is the
+/// leaky option that must know whether a job failed, such as `--done`. The error message names that
+/// option.
 pub fn reject_curl_that_never_fails(words: &[OsString], option: &str) -> Result<()> {
     if curl::lacks_fail_option(words) {
         return Err(Exit::Usage.because(format!(

@@ -9,7 +9,7 @@ use super::wrappers::{main_program, program_name};
 /// The letters of all of curl's short options that take a value.
 const SHORT_WITH_VALUE: &[u8] = b"ACDEFHKPQTUXYbcdemortuwxyz";
 
-/// Maps each short curl option that leaky checks for to the option's long name.
+/// The long names of the short curl options that leaky needs to recognise, such as `fail` for `-f`.
 const SHORT_NAMES: [(u8, &str); 11] = [
     (b':', "next"),
     (b'D', "dump-header"),
@@ -24,8 +24,9 @@ const SHORT_NAMES: [(u8, &str); 11] = [
     (b'w', "write-out"),
 ];
 
-/// Some of curl's long options that take a value, separated by spaces. An option is listed if leaky
-/// checks for it, or if its value may start with a dash and so look like another option.
+/// Some of curl's long options that take a value, separated by spaces. The list has the options
+/// that leaky needs to recognise. It also has those whose value may start with a dash, so that
+/// leaky does not mistake the value for an option.
 const LONG_WITH_VALUE: &str = "config cookie data data-ascii data-binary data-raw data-urlencode \
     dump-header form form-string header json oauth2-bearer output pass proxy proxy-header quote \
     range referer stderr time-cond upload-file url url-query user user-agent variable write-out";
@@ -52,8 +53,9 @@ pub fn position(words: &[OsString]) -> Option<usize> {
     main_program(words).filter(|&index| program_name(&words[index]) == "curl")
 }
 
-/// Returns the options of the command's curl. Returns `None` if the command does not run curl, or
-/// if curl reads further options from a `--config` file, which leaky does not look into.
+/// Returns the curl options in the command `words`, or `None` if the command does not run curl.
+/// Also returns `None` if curl has a `--config` file, because that file may hold more options and
+/// leaky does not read it.
 fn complete_options(words: &[OsString]) -> Option<Vec<CurlOption<'_>>> {
     let options = parse_options(words, position(words)?);
     options.iter().all(|option| option.name != "config").then_some(options)
@@ -72,7 +74,7 @@ fn fail_settings(options: &[CurlOption]) -> impl Iterator<Item = Option<bool>> {
     })
 }
 
-/// Returns whether the command is a curl with a request that has neither `-f` nor `--no-fail`.
+/// Returns whether the command runs curl, and any of its requests lacks both `-f` and `--no-fail`.
 pub fn lacks_fail_option(words: &[OsString]) -> bool {
     complete_options(words).is_some_and(|options| fail_settings(&options).any(|it| it.is_none()))
 }
@@ -81,8 +83,8 @@ pub fn lacks_fail_option(words: &[OsString]) -> bool {
 /// If so, returns a message with the cause and the fix. Returns `None` for other programs.
 pub fn why_curl_hides_refusals(words: &[OsString]) -> Option<&'static str> {
     let options = complete_options(words)?;
-    // With `-D {:headers}`, leaky sees a refusal in the headers, whatever the other options are.
-    // curl obeys only the last `-D`.
+    // With `-D {:headers}`, leaky finds a refusal in the response headers, so no other option can
+    // hide it. Look only at the last `-D`, because curl ignores the earlier ones.
     let header_file = options.iter().rfind(|option| option.name == "dump-header");
     if header_file.is_some_and(|option| option.value == headers_marker::MARKER) {
         return None;

@@ -20,7 +20,8 @@ pub fn check_not_code(value: &[u8], program: &str) -> Result<(), String> {
 /// Rejects a record's `value` if the command would take it for an option, as with `-rf`. `argument`
 /// is the whole command-line argument, which starts with `value`.
 pub fn check_not_option(value: &[u8], argument: &[u8]) -> Result<(), String> {
-    // A value of `-` is harmless alone, but forms an option together with any text that follows.
+    // The value `-` is harmless alone, but `{}rf` would turn it into the option `-rf`. For that
+    // value, check the whole argument.
     let start = if value == b"-" { argument } else { value };
     let is_option = match start {
         [b'-'] | [b'-', b' ', ..] => false,

@@ -11,15 +11,16 @@ use std::path::Path;
 use memchr::memmem;
 
 pub const MARKER: &[u8] = b"{:headers}";
-/// The lowest file descriptor that is used for headers. Shell scripts use 0 to 9 for themselves.
+/// The lowest file descriptor that leaky may choose for a job's `{:headers}` file. Shell scripts
+/// use 0 to 9 for their own redirections.
 const FIRST_DESCRIPTOR: RawFd = 10;
 
 pub fn is_in(words: &[OsString]) -> bool {
     words.iter().any(|word| memmem::find(word.as_bytes(), MARKER).is_some())
 }
 
-/// Chooses the file descriptor for `{:headers}`. It must be one that is not open in leaky, so that
-/// it does not replace a descriptor that the user opened for the jobs.
+/// Chooses the file descriptor for `{:headers}`, skipping those that are open in leaky. The user
+/// may have opened one for the jobs to inherit, as with `10>log`.
 pub fn unused_descriptor() -> RawFd {
     let is_unused = |&descriptor: &RawFd| !Path::new(&path(Some(descriptor))).exists();
     (FIRST_DESCRIPTOR..RawFd::MAX).find(is_unused).expect("not every descriptor is open")

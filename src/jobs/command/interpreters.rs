@@ -115,9 +115,9 @@ impl Interpreter {
                         index += usize::from(!has_value && !next_is_option);
                         code.push(index);
                     } else if !has_value && !next_is_option {
-                        // leaky does not know this long option, so the next argument may be the
-                        // option's value or the first operand. Remember its index, because awk runs
-                        // its first operand as code.
+                        // leaky does not know whether this long option takes a value, so the next
+                        // argument may already be the first operand. Remember that argument's
+                        // index, because awk runs its first operand as code.
                         index += 1;
                         first_operand.get_or_insert(index);
                     }
@@ -135,7 +135,8 @@ impl Interpreter {
                         }
                         let is_code = self.code.contains(letter);
                         if is_code || self.with_value.contains(letter) {
-                            // Node's `-p` takes no code when `-e` follows, as in `-pe` and `-p -e`.
+                            // In `node -p CODE`, `-p` takes the code. In `node -pe CODE` and `node
+                            // -p -e CODE`, `-p` is only a flag, and `-e` takes the code.
                             let is_flag = *letter == b'p' && next_is_option;
                             let is_last = at + 1 == letters.len() || letters[at..] == *b"pe";
                             index += usize::from(is_last && !is_flag);

@@ -25,12 +25,12 @@ pub struct CurlValue {
     syntax: FileSyntax,
 }
 
-/// Finds the curl options in which a record could name a local file, such as `-d {}` with the
-/// record `@secret`. Returns each option's value and its index in `words`. The caller has replaced
-/// the markers in `words` with harmless text.
+/// Finds the curl options through which a record could make curl read a local file. An example is
+/// `-d {}` with the record `@secret`. Returns the index in `words` and the value of each such
+/// option. The caller must first replace the markers in `words` with harmless text.
 ///
-/// An option such as `-d @{}` is not guarded, because the user typed the `@` and so intends the
-/// record to be a file name.
+/// The curl option `-d @{}` gets no guard, because the user typed the `@` and so intends the record
+/// to be a file name.
 pub fn values_to_guard(words: &[OsString]) -> Vec<(usize, CurlValue)> {
     let mut values = Vec::new();
     for (program, _) in possible_programs(words).filter(|&(_, name)| name == "curl") {

@@ -62,8 +62,8 @@ pub struct CommandOptions<'a> {
     pub trusted: bool,
     /// The largest number of records that one job gets: the value of `--batch`, or 1.
     pub batch: usize,
-    /// The name of a given leaky option that depends on the jobs' exit statuses, such as `--done`.
-    /// If this is set, a curl command without `-f` is rejected.
+    /// The name of an option in use that must know whether a job failed, such as `--done`. If there
+    /// is such an option, leaky rejects a curl command without `-f`.
     pub relies_on_exit_status: Option<&'static str>,
     /// Whether `--adapt` is given, which `{:headers}` needs.
     pub adapts: bool,
@@ -82,8 +82,9 @@ pub struct Command {
     program: Option<CString>,
     arguments: Vec<Argument>,
     tag: Option<Tag>,
-    /// The file descriptor N for which `{:headers}` was replaced by `/dev/fd/N`. It is `None` if
-    /// the command has no such marker, and in a dry run.
+    /// The file descriptor on which each try inherits its `{:headers}` file. For descriptor 10, the
+    /// marker becomes `/dev/fd/10`. This is `None` if the command has no such marker, and in a dry
+    /// run.
     headers_descriptor: Option<RawFd>,
 }
 
@@ -162,7 +163,7 @@ impl Command {
         self.markers().any(Marker::is_number)
     }
 
-    /// Returns whether `record` starts or ends with whitespace that a marker passes on to the job.
+    /// Returns whether a marker would pass `record` to the job with whitespace at its start or end.
     /// Such whitespace is usually a mistake in the input, so the caller prints a notice.
     pub fn keeps_blank(&self, record: Record) -> bool {
         let has_blank = |text: &[u8]| text.trim_ascii().len() < text.len();
@@ -207,8 +208,8 @@ impl Command {
         Ok(line)
     }
 
-    /// Returns the space that is left for a batch's records, which is the system's limits minus the
-    /// fixed text of the command.
+    /// Returns how much of a command line the records of a batch may fill: the system's limits
+    /// minus the command's fixed text.
     pub fn space_for_records(&self) -> ArgumentSpace {
         let text =
             self.arguments.iter().map(|argument| argument.text_length() + PER_ARGUMENT).sum();
@@ -232,8 +233,9 @@ impl Command {
             } else if argument.is_repeated() {
                 space.all += length + PER_ARGUMENT;
             } else {
-                // This argument holds a comma-separated list for the whole batch, and its fixed
-                // text is counted elsewhere. The record adds only its values, and a comma for each.
+                // The whole batch shares one copy of this argument, and `space_for_records` has
+                // already counted its fixed text. The record adds only its values, with a comma for
+                // each value.
                 let with_commas = length - argument.text_length() + argument.markers().count();
                 space.all += with_commas;
                 space.lists += with_commas;
@@ -259,7 +261,8 @@ impl Command {
 /// record. `words` is the command as typed, and `arguments` is its parsed form.
 fn check(words: &[OsString], arguments: &[Argument], options: CommandOptions) -> Result<()> {
     checks::reject_quoted_command(&words[0], &arguments[0])?;
-    // The batch checks come first, because the other checks' advice may not suit a batch.
+    // Check for `--batch` mistakes first. The errors of the later checks suggest a corrected
+    // command, which may be wrong for a batch.
     if options.batch > 1 {
         batch_checks::reject_unsuitable_arguments(words, arguments, options.syntax)?;
     }
@@ -273,8 +276,8 @@ fn check(words: &[OsString], arguments: &[Argument], options: CommandOptions) ->
     Ok(())
 }
 
-/// Decides which guards each argument needs. For example, the argument after `python -c` is guarded
-/// against code, and every argument before `--` is guarded against options.
+/// Decides which guards each argument needs. For example, a record must not inject code into the
+/// argument after `python -c`, and must not turn an argument before `--` into an option.
 fn set_guards(words: &[OsString], arguments: &mut [Argument]) {
     for (index, program) in interpreters::inline_code(words) {
         if let Some(argument) = arguments.get_mut(index) {

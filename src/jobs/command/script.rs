@@ -37,7 +37,8 @@ impl Parameters {
     pub fn of(script: &[u8]) -> Self {
         let expands_all = regex(EXPANDS_QUOTED_TEXT).is_match(script);
         let script = if expands_all { script.to_vec() } else { without_literal_text(script) };
-        // A function has its own parameters from `$1` on, but shares the script's `$0`.
+        // Inside a shell function, `$1` is the function's own argument, but `$0` is still the
+        // script's. So search for `$0` first, and then remove the functions.
         let reads_zero = regex(r"\$\{?0").is_match(&script);
         let script = regex(FUNCTION).replace_all(&script, b";");
         let mut highest = reads_zero.then_some(0);

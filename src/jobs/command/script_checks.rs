@@ -33,11 +33,12 @@ pub fn reject_unread_records(
         let repeated = passed.iter().filter(|argument| argument.is_repeated()).count();
         let added = repeated.saturating_mul(batch - 1);
         let lacks_underscore = record_is_zero && skips_zero;
-        // Find the N for which `$N` is the last record of a full batch. If the command lacks the
-        // `_` that fills `$0`, assume that the user will add it.
+        // Find the parameter, such as `$5`, that holds the last record of a full batch. If the user
+        // forgot the placeholder `_` for `$0`, count as if it were there.
         let position = passed.iter().rposition(Argument::is_repeated).unwrap_or(0);
         let last = added.saturating_add(position + usize::from(lacks_underscore));
-        // Ignore a use of `$0` unless `$0` holds a record. It is usually just the placeholder `_`.
+        // A script that reads only `$0` usually reads the placeholder `_`. Count that as reading a
+        // parameter only if `$0` holds a record.
         let highest = reads.highest.filter(|&number| number > 0 || record_is_zero);
 
         let problem = if added > 0 && reads.passes_all_to_curl {

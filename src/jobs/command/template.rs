@@ -166,8 +166,9 @@ fn braces_at(word: &[u8], at: usize) -> Option<&[u8]> {
     Some(&rest[..memchr(b'}', rest).filter(|_| !is_foreign)?])
 }
 
-/// Finds braces in `word` that were probably meant as a field, and returns the text inside them.
-/// Examples are `{1}`, `{city:url}`, and `{city}` in a URL or when `json` is true.
+/// Finds braces in `word` that the user probably meant as a field marker, and returns the text
+/// inside them. `{1}` and `{city:url}` are examples. A plain name such as `{city}` counts only in a
+/// URL, or if `json` is true.
 pub fn field_lookalike(word: &[u8], json: bool) -> Option<&[u8]> {
     (0..word.len()).find_map(|at| {
         let inside = braces_at(word, at)?;

@@ -27,12 +27,14 @@ const WRAPPERS: [(&str, &[u8]); 17] = [
     ("xargs", b"EILPadns"),
 ];
 
-/// The long options that take a name as their value in programs such as `sudo` and `env`, separated
-/// by spaces. The value, as in `--user bob`, must not be mistaken for the program to run.
+/// The long options that take a value in wrappers such as `sudo` and `env`, separated by spaces.
+/// leaky skips the value, so that it does not mistake `bob` in `sudo --user bob curl` for the
+/// program.
 const LONG_WITH_VALUE: &str = "--chdir --class --format --group --output --signal --unset --user";
 
-/// Programs whose arguments need not be searched for a shell or an interpreter, separated by
-/// spaces. For example, `ssh` in `grep ssh FILE` is only a search pattern.
+/// Programs that are known not to run their arguments as a command, separated by spaces. leaky does
+/// not look for a shell or an interpreter among those arguments. For example, `ssh` in `grep ssh
+/// FILE` is only a search pattern.
 const NOT_WRAPPERS: &str = "echo printf grep egrep fgrep zgrep rg ag sed jq cat head tail wc \
     ls stat cp mv ln rm mkdir touch chmod chown diff tar curl wget http rsync scp sftp rclone \
     logger man pgrep which systemctl journalctl";
@@ -71,8 +73,9 @@ pub fn main_program(words: &[OsString]) -> Option<usize> {
     None
 }
 
-/// Returns whether a group of short options takes the next argument as a value. If `u` is in
-/// `with_value`, that is true for `-Eu bob`, and false for `-Eubob`.
+/// Returns whether the short options in `letters` take the next argument as a value. `with_value`
+/// lists the options that have a value. For sudo, `-Eu` takes the next argument, but `-Eubob`
+/// already contains its value.
 fn value_is_next_word(letters: &[u8], with_value: &[u8]) -> bool {
     let first_with_value = letters.iter().position(|letter| with_value.contains(letter));
     first_with_value.is_some_and(|at| at + 1 == letters.len())

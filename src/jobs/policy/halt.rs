@@ -10,8 +10,9 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-/// Detects when `--halt-after` jobs in a row have failed. "In a row" refers to each job's
-/// *position*: the number of jobs that started before it.
+/// Detects when N jobs in a row have failed, for `--halt-after N`. Jobs are "in a row" if they
+/// started one after another, whenever they ended. A job's *position* is the number of jobs that
+/// started before it.
 pub struct Streaks {
     /// The number of consecutive failed jobs at which the run halts: the value of `--halt-after`.
     limit: u64,
@@ -22,8 +23,8 @@ pub struct Streaks {
     failed: RangeSet<u64>,
     /// The jobs in `failed`, plus the jobs that have failed a try but may still succeed on a retry.
     failing: RangeSet<u64>,
-    /// Whether `limit` jobs in a row are in `failing`, so that the run halts unless a retry
-    /// succeeds.
+    /// Whether `limit` consecutive jobs have each failed a try and not succeeded since. The run
+    /// will then halt unless one of their retries succeeds.
     may_halt: bool,
 }
 
@@ -41,8 +42,9 @@ impl Streaks {
 
     /// Registers a job that starts for the first time, and returns its position in start order.
     ///
-    /// Pass `follows_done` if `--done` skipped the previous record, which then counts as a success.
-    /// Without that, a resumed run would see the earlier run's scattered failures as consecutive.
+    /// `follows_done` is true if `--done` skipped the record before this job. The skipped record
+    /// counts as a success. Otherwise a resumed run, which repeats only the failed jobs, would see
+    /// them all fail in a row and halt.
     pub fn add_job(&mut self, follows_done: bool) -> u64 {
         if follows_done {
             let skipped = self.add_job(false);
@@ -85,8 +87,9 @@ impl Streaks {
 
     /// Marks a job as ended, and forgets old failures so that an endless run uses bounded memory.
     fn note_end(&mut self, position: u64) {
-        // An old failure matters only if an unfinished job could extend it to `limit` failures in a
-        // row. So forget the failures that are more than `limit` positions from any unfinished job.
+        // A failure matters only while it could become part of `limit` failures in a row, and only
+        // an unfinished job can lengthen such a row. So forget each failure that is more than
+        // `limit` positions away from every unfinished job.
         let ended = insert(&mut self.ended, position);
         let old = ended.start.saturating_add(self.limit)..ended.end.saturating_sub(self.limit);
         if !old.is_empty() {

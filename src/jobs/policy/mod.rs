@@ -35,8 +35,8 @@ use crate::pace::{Reply, Time, excessive_wait};
 
 /// The delay before a retry doubles until it reaches this value.
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
-/// After a job has been refused this many times while other jobs succeed, its record is the likely
-/// cause. Further refusals of that job then normally leave the rate unchanged.
+/// If the server refuses one job this many times while other jobs succeed, leaky blames the job's
+/// record and not the rate. Further refusals of that job then normally do not lower the rate.
 const STRIKES_TO_SUSPECT: u32 = 3;
 /// A job fails after it has been refused this many times while other jobs succeed.
 const STRIKES_TO_FAIL: u32 = 10;
@@ -80,8 +80,8 @@ pub struct Decision {
     pub was_refused: bool,
     /// What to report to the `--adapt` controller, if anything.
     pub reply: Option<Reply>,
-    /// Set if the server's rate-limit headers change how long the job's key must wait. No try of
-    /// that key may start before this time.
+    /// The time before which no try of the job's key may start, according to the server's
+    /// rate-limit headers. This is `None` if that time has not changed.
     pub deferred_until: Option<Time>,
     /// If the run has to halt, the message that says why. This is set at most once in a run.
     pub halt: Option<String>,
@@ -120,8 +120,9 @@ pub struct History {
     pub was_refused: bool,
     /// How many of the job's `--retries` are used up.
     retries: u32,
-    /// The number of refusals that count against the job itself. The job's first refusal always
-    /// counts. A later refusal counts only if another job of the same key has succeeded in between.
+    /// The number of refusals that suggest that the job's record is at fault. The job's first
+    /// refusal always counts. A later refusal counts only if another job of the same key has
+    /// succeeded since this job's previous refusal.
     strikes: u32,
     /// The job's position in the order in which jobs first started. Only `--halt-after` uses it.
     position: u64,
@@ -159,9 +160,9 @@ impl Policy {
         })
     }
 
-    /// Records that a try starts at `now` for a job with this `key`. If the try uses the last
-    /// request that the server's rate-limit headers allow, returns the time until which the key
-    /// must wait.
+    /// Records that a try starts at `now` for a job with this `key`. The try may use the last
+    /// request that the server's rate-limit headers allow. In that case, returns the time until
+    /// which the key's other jobs must wait.
     pub fn note_start(&mut self, key: Key, now: Time) -> Option<Time> {
         if self.rules.reads_headers { self.budgets.start_try(key, now) } else { None }
     }
@@ -242,8 +243,8 @@ impl Policy {
         now: Time,
     ) -> Decision {
         let mut halt = refusal.wait.and_then(excessive_wait);
-        // If the server asks for so long a wait that the run halts, do not pass the wait to the
-        // controller. On a named bucket, the controller would make every other run wait too.
+        // An excessive Retry-After halts this run. Do not pass that wait to the `--adapt`
+        // controller, which would make every other run on the same named bucket wait too.
         let retry_after = refusal.wait.filter(|_| halt.is_none());
         let is_strike =
             self.refusals.note_refusal(ended.job.key(), ended.job.number(), retry_after, now);
@@ -254,23 +255,25 @@ impl Policy {
 
         let reply = match refusal.cause {
             Cause::Unavailable => Reply::Unavailable { retry_after },
-            // The headers say when the server's limit resets, and the key will wait until then, so
-            // the rate need not fall. But if this job was already refused with no success since,
-            // the headers cannot be trusted, and the rate is lowered.
+            // The key will wait for the reset time in the server's headers, so report a plain
+            // failure, which does not lower the rate. The exception is a job that is refused twice
+            // with no success in between. Waiting has not helped then, so the next arm lowers the
+            // rate.
             Cause::ReportedLimit if is_strike => Reply::Failure,
             Cause::ReportedLimit | Cause::RateLimit => Reply::Refusal { retry_after },
         };
         let blames_record =
             is_strike && history.strikes >= STRIKES_TO_SUSPECT && retry_after.is_none();
         let (reply, after_starts) = if blames_record {
-            // The record is the likely cause, so the rate stays. But a rate that is too high also
-            // gets, say, every second try refused, and a job that always returned after the same
-            // number of others could hit each refusal. So let 1, 2 or 3 new jobs go first, in
-            // rotation.
+            // The job's record probably caused the refusal, so do not lower the rate. The job may
+            // only be unlucky, though: if the server refuses every second try, a job that always
+            // waits for one other job is refused every time. To break such a pattern, let 1, 2 or 3
+            // new jobs go first, in rotation.
             (Reply::Failure, u64::from(1 + history.strikes % 3))
         } else {
-            // A job that is refused twice with no success in between lets a new job go first, so
-            // that one bad record cannot be the controller's probe forever.
+            // If this job was refused twice with no success in between, let one new job go first.
+            // Only one try runs at a time after a refusal, so a bad record could otherwise block
+            // all other jobs.
             (reply, u64::from(!is_strike))
         };
         let next = if history.strikes < STRIKES_TO_FAIL {
@@ -303,9 +306,10 @@ impl Policy {
 
     /// Returns the reply for the controller about a try that the server did not refuse.
     fn reply_unless_refused(&mut self, ended: &Try) -> Option<Reply> {
-        // An exempt job starts without asking the controller, which would mistake the job's reply
-        // for the reply to its probe. A refusal of an exempt job is reported all the same, because
-        // it shows that the server is still refusing, and its Retry-After applies to every job.
+        // Do not report an exempt job, such as a `--pass` record, to the `--adapt` controller. Such
+        // a job can run during a pause, and the controller would mistake its outcome for the
+        // probe's. (`after_refusal` does report an exempt job's refusal, because the Retry-After
+        // applies to every job.)
         if !self.adapts() || ended.job.segment().role == Role::Exempt {
             None
         } else if ended.has_succeeded() {

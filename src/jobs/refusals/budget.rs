@@ -15,11 +15,13 @@ use super::headers::{ReportedLimit, Response};
 use crate::input::Key;
 use crate::pace::Time;
 
-/// A limit from the server's headers is forgotten this long after its reset time. Otherwise a key
-/// could wait forever for a hung try to report the limit's new state.
+/// leaky forgets a server's rate limit this long after the limit was due to reset. A key may be
+/// waiting for a running try to bring fresh rate-limit headers, and would otherwise wait forever if
+/// that try hangs.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
-/// For a limit on tokens, leaky assumes that each try costs as much as the most expensive recent
-/// try. Each response multiplies that estimate by this factor, so that an old maximum fades.
+/// Some servers limit tokens, as LLM APIs do. leaky then assumes that each try uses as many tokens
+/// as the most expensive recent try. Each response multiplies that estimate by this factor, so that
+/// one expensive try is gradually forgotten.
 const COST_DECAY: f64 = 0.98;
 
 /// Tracks, for each key, how many more tries the server's rate-limit headers allow.
@@ -43,9 +45,9 @@ impl Budgets {
         budget.update_deferral(now)
     }
 
-    /// Records the `response` to the try that began at `started`. If that changes how long `key`
-    /// must wait for the server's limit, returns the new end of the wait, or `now` if the wait is
-    /// over.
+    /// Records the `response` to the try that began at `started`. If the response changes how long
+    /// `key` must wait for the server's rate limit, returns the new end of the wait. That is `now`
+    /// if the key need no longer wait.
     pub fn end_try(
         &mut self,
         key: Key,
@@ -83,9 +85,9 @@ impl Budget {
             if reports.iter().any(|report| report.name == *name) {
                 return limit.is_current(now);
             }
-            // This response does not mention the limit. If it is an error, it may come from a
-            // proxy, so keep the limit. If it is a success and newer than the last report, drop the
-            // limit.
+            // This response has no header for this server limit. A success that is newer than the
+            // limit's last report shows that the limit no longer applies, so forget the limit. An
+            // error shows nothing, because it may come from a proxy.
             limit.unreported_tries += 1;
             limit.is_current(now) && !(is_success && started > limit.latest_started)
         });
@@ -95,8 +97,9 @@ impl Budget {
             }
             let Some(limit) = self.limits.get_mut(&report.name) else { continue };
             if response.is_some_and(Response::is_rate_limited) {
-                // `most_remaining` decides how many tries start after a reset. The server has
-                // refused a try, so that figure may be too high, and is measured afresh.
+                // The server has refused a try, so it may have lowered its limit. Discard
+                // `most_remaining`, our estimate of that limit, so that not too many tries start
+                // when the limit resets.
                 limit.most_remaining = 0;
             }
             limit.record_report(report, started, &self.running, now);
@@ -116,21 +119,22 @@ impl Budget {
 /// One limit that the server reports in its headers. Amounts are numbers of requests, or of tokens
 /// (as on an LLM API) if `counts_tokens` is set.
 struct TrackedLimit {
-    /// The start time of the latest try whose response reported this limit.
+    /// The start time of the newest try whose response had headers for this server limit.
     latest_started: Time,
-    /// The requests or tokens that remain, according to the try that began at `latest_started`.
+    /// The requests or tokens that the server still allows, according to the newest try's response.
     remaining: u64,
-    /// When the limit resets, according to the try that began at `latest_started`.
+    /// When the server will reset this limit, according to the newest try's response.
     resets_at: Time,
-    /// The highest `remaining` that the server has reported since its last refusal. This estimates
-    /// how much the limit allows after a reset.
+    /// An estimate of how many requests or tokens the server allows after a reset. This is the
+    /// highest `remaining` that the server has reported since it last refused a try.
     most_remaining: u64,
-    /// Requests can reach the server out of order, so `remaining` may not account for every earlier
-    /// try. This holds the end time and the reported remainder of each try that overlapped the
-    /// latest try. A try with a lower remainder probably reached the server later.
+    /// The tries that ran at the same time as the newest try, each as its end time and the
+    /// `remaining` that it reported. Requests can reach the server out of order. If the newest try
+    /// reported 5 remaining and an older try reported 4, the older try arrived later, and the 5
+    /// does not count it.
     overlapping: Vec<(Time, u64)>,
-    /// The number of tries that ended after the latest report, with no header for this limit. Each
-    /// is assumed to have used some of the limit.
+    /// The number of tries that have ended without headers for this server limit, since the last
+    /// try that had such headers. leaky assumes that the server counted each of them.
     unreported_tries: usize,
     counts_tokens: bool,
     /// The amount that one try is assumed to use: 1 request, or the most tokens that a try has
@@ -171,8 +175,9 @@ impl TrackedLimit {
             return;
         }
         if self.counts_tokens {
-            // Estimate the tokens per try from the drop in `remaining`. That drop includes the
-            // running tries that started between the previous reporting try and this one.
+            // Estimate the tokens per try from the fall in `remaining` since the previous report.
+            // This try shares that fall with the running tries that started since the previous
+            // report's try. For example, a fall of 900 with two such tries gives 300 each.
             let between = running.iter().filter(|it| (self.latest_started..started).contains(it));
             let used = self.remaining.saturating_sub(report.remaining) as f64;
             let cost = used / (1 + between.count()) as f64;
@@ -194,8 +199,9 @@ impl TrackedLimit {
         if uncounted < tries_in(self.remaining) {
             Time::LONG_AGO
         } else if running <= tries_in(self.most_remaining) {
-            // The limit is used up, but will have room once it resets. If a response ever said that
-            // 9 requests remain, the limit is at least 10, so a try can join 9 running tries.
+            // The server's limit is used up, but after the reset it has room for the running tries
+            // and one more. For example, a response with 9 requests remaining shows that the server
+            // allows at least 10, so a new try can join 9 running tries.
             self.resets_at
         } else {
             self.resets_at + FORGET_AFTER

@@ -66,7 +66,8 @@ impl Response {
         let retry_after = headers.get("retry-after").and_then(|value| parse_wait(value, now));
         for limit in &mut limits {
             limit.reset.take_if(|reset| reset.is_zero());
-            // If a limit is used up and there is also a Retry-After, wait for whichever ends later.
+            // If the server's limit is used up, wait for its reset or for the Retry-After,
+            // whichever is later.
             if limit.remaining == 0 && limit.reset.is_some() {
                 limit.reset = limit.reset.max(retry_after);
             }
@@ -102,9 +103,11 @@ fn parse_status_line(line: &str) -> Option<u16> {
     code.parse().ok().filter(|code| (100..600).contains(code))
 }
 
-/// Returns the time on the server's clock, from which the dates in `headers` have to be measured.
+/// Returns the current time on the server's clock. A date in `headers`, such as a reset time, must
+/// be compared with that clock, because the local clock may differ.
 ///
-/// The Date header is rounded down to a second, so the local time `now` is used if the two agree.
+/// The Date header is precise only to a second. If the local time `now` falls within that second,
+/// this function returns `now`, which is more precise.
 fn server_time(headers: &BTreeMap<String, String>, now: SystemTime) -> SystemTime {
     let Some(date) = headers.get("date").and_then(|date| httpdate::parse_http_date(date).ok())
     else {

@@ -7,12 +7,12 @@ use std::time::Duration;
 use crate::input::Key;
 use crate::pace::Time;
 
-/// The run halts if the server refuses every try for this long. The longest Retry-After that the
-/// server has sent in that period is added to this time.
+/// The run halts if the server refuses every try for this long. A Retry-After extends the time: if
+/// the longest one asked for 10 minutes, the run halts after 70 minutes.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(3_600);
 /// If this much time passes between two refusals, the second starts a new [`Outage`]. leaky retries
-/// a refusing server at least once a minute, so such a break means that leaky was waiting for
-/// something else, such as a quota, and must not count toward [`LONGEST_OUTAGE`].
+/// a refusing server at least once a minute. A much longer break therefore means that leaky was
+/// waiting for something else, such as a quota, and says nothing about the server.
 const LONGEST_BREAK: Duration = Duration::from_secs(600);
 
 /// A period in which the server has refused tries and no try has succeeded, for any key.

@@ -16,8 +16,9 @@ use super::headers::{UNAVAILABLE, parse_wait};
 /// Finds HTTP statuses, and phrases such as "rate limit", in a job's stderr. Each is captured by a
 /// named group.
 ///
-/// The regex also matches URLs, paths and header names, without a named group. Matches cannot
-/// overlap, so this keeps the 429 in `/items/429` from being taken for a status.
+/// The 429 in `/items/429` must not be taken for an HTTP status. The regex therefore also matches
+/// whole URLs, paths and header names, but captures nothing in them. Matches cannot overlap, so the
+/// search skips that text.
 static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
     compile(
         r#"(?xim-u)
@@ -192,8 +193,9 @@ fn without_traces(stderr: &[u8]) -> Cow<'_, [u8]> {
 fn retry_afters(text: &[u8], now: SystemTime) -> impl Iterator<Item = Option<Duration>> {
     RETRY_AFTER.captures_iter(text).map(move |found| {
         let value = str::from_utf8(&found[1]).ok()?.trim();
-        // If several headers are printed on one line, as in `{retry-after: 30, age: 0}`, `value`
-        // includes the later headers. In that case, parse only its first word.
+        // A job may print several headers on one line, as in `{retry-after: 30, age: 0}`, and
+        // `value` then includes the later headers. So if all of `value` cannot be parsed, try its
+        // first word.
         parse_wait(value, now).or_else(|| parse_wait(value.split([' ', ',', '}']).next()?, now))
     })
 }
