@@ -53,7 +53,7 @@ complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l mark -d 'Show
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s j -l jobs -d 'How many jobs run at once [default: 1]' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s n -l batch -d 'Give up to N records to one job' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l jobs-per-key -d 'How many jobs of one key run at once' -r
-complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s I -l replace -d 'Use TEXT in place of {}, and treat other markers as text' -r
+complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -s I -l replace -d 'Use TEXT in place of {}' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l tag -d 'Start each line of output with its record' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l timeout -d 'End a command that runs longer than this' -r
 complete -c leaky -n "not __fish_seen_subcommand_from wait ctl" -l retries -d 'Start a failed job again, up to N times' -r

@@ -17,10 +17,10 @@ use crate::output::HoldFor;
 pub struct BucketArgs {
     /// How much input may wait: 500, 4MiB or 2s
     ///
-    /// The default is what RATE lets out in one second, but at least one record, and at most 4 MiB
-    /// in blocking mode. In blocking mode with keys, the default is all of --max-memory, so that
-    /// the keys of a sorted list can run side by side. A record that can leave at once does not
-    /// count.
+    /// The default is what RATE lets out in one second, but at least one record. In blocking mode,
+    /// the default is at most 4 MiB. With keys, blocking mode instead uses all of --max-memory, so
+    /// that leaky can read ahead to the other keys of a sorted list. A record that can leave at
+    /// once uses no capacity.
     #[arg(short, long, value_name = "N|SIZE|DURATION", value_parser = units::capacity)]
     pub capacity: Option<Capacity>,
 
@@ -54,9 +54,9 @@ pub struct BucketArgs {
 
     /// Stop if the next turn is further away than this
     ///
-    /// When a record is waiting, no job is running and the next turn is more than DURATION away,
-    /// leaky reports what is unsent, saves it to --dropped and exits 3. The cause may be a quota,
-    /// a pause, a refusal, a retry delay or the rate. With -q, the stop prints nothing.
+    /// leaky stops only if a record is waiting and no job is running. It reports the unsent
+    /// records, saves them to --dropped and exits 3. The wait may come from a quota, a pause, a
+    /// refusal, a retry delay or the rate. With -q, leaky stops without a message.
     #[arg(long, value_name = "DURATION", value_parser = units::duration, hide_short_help = true)]
     pub max_wait: Option<Duration>,
 
@@ -106,9 +106,8 @@ pub fn overflow(args: &BucketArgs) -> Result<Overflow> {
     })
 }
 
-/// Returns the kinds of consumer for which leaky holds back each record until the previous record
-/// has been read. `--hold` selects all consumers, `--write-ahead` selects none, and the default is
-/// job runners such as xargs.
+/// Returns the consumers that get a record only after they have read the previous one. The default
+/// is job runners such as xargs. `--hold` selects all consumers, and `--write-ahead` selects none.
 pub fn hold_for(args: &BucketArgs) -> HoldFor {
     match (args.hold, args.write_ahead) {
         (true, _) => HoldFor::Any,

@@ -24,16 +24,17 @@ use crate::pace::Pacer;
 pub struct JobArgs {
     /// How many jobs run at once [default: 1]
     ///
-    /// Above 1, each job's stdout is collected, and written in one piece when the job ends.
+    /// If N is above 1, leaky collects each job's stdout and writes it in one piece when the job
+    /// ends.
     #[arg(short, long, value_name = "N", value_parser = units::positive_count, requires = "command")]
     pub jobs: Option<NonZeroUsize>,
 
     /// Give up to N records to one job
     ///
     /// An argument with a marker is repeated for each record, but the values of :url and :json
-    /// markers are joined with commas. An argument that contains :// or = cannot be repeated, and
-    /// neither can an argument of curl. A batch collects records for a second, or until RATE lets
-    /// it start. RATE, -j and --retries count jobs, not records.
+    /// markers are joined with commas. leaky refuses to repeat an argument of curl, or one that
+    /// contains :// or =. A batch that is not full waits one second for more records, or longer if
+    /// RATE does not let it start yet. RATE, -j and --retries count jobs, not records.
     #[arg(short = 'n', long, value_name = "N", value_parser = units::positive_count, requires = "command")]
     #[arg(conflicts_with_all = ["key_field", "key_regex", "tag"])]
     pub batch: Option<NonZeroUsize>,
@@ -45,15 +46,18 @@ pub struct JobArgs {
     #[arg(hide_short_help = true)]
     pub jobs_per_key: Option<NonZeroUsize>,
 
-    /// Use TEXT in place of {}, and treat other markers as text
+    /// Use TEXT in place of {}
+    ///
+    /// Other markers, such as {.} and {#}, are then passed to the command unchanged. Only
+    /// {:headers} still works.
     #[arg(short = 'I', long, value_name = "TEXT", requires = "command", hide_short_help = true)]
     pub replace: Option<OsString>,
 
     /// Write the results in input order
     ///
     /// A slow job does not stop later jobs. Their output waits in memory or in $TMPDIR. With
-    /// --done, jobs whose output was waiting for an interrupted job run again on a resume, to keep
-    /// the order. The output of a failed job that succeeds on a resume comes at the end.
+    /// --done, if a job is interrupted, the later jobs whose output was waiting also run again when
+    /// you resume. If a job fails and then succeeds when you resume, its output comes at the end.
     #[arg(short, long, requires = "command")]
     pub keep_order: bool,
 
@@ -88,8 +92,9 @@ pub struct JobArgs {
 
     /// Start a failed job again, up to N times
     ///
-    /// Each try takes a turn, and finds its number in LEAKY_TRY. The stdout of a try that is
-    /// retried goes to stderr. curl must have -f, or else --no-fail.
+    /// Each try takes a turn. LEAKY_TRY tells the command the number of the try. If a try is
+    /// retried, its stdout goes to stderr. A curl command must have -f, so that an HTTP error fails
+    /// the try, or else --no-fail.
     #[arg(long, value_name = "N", requires = "command")]
     pub retries: Option<u16>,
 
@@ -103,46 +108,49 @@ pub struct JobArgs {
 
     /// Never retry a failed job whose stderr matches RE
     ///
-    /// --adapt does not treat such a failure as a refusal either. The default pattern matches the
-    /// errors for an exhausted account, and for a request that is larger than the rate limit
-    /// allows.
+    /// --adapt does not treat such a failure as a refusal either. The default pattern matches two
+    /// kinds of error: the account has no credit left, or a single request exceeds the server's
+    /// rate limit.
     #[arg(long, value_name = "RE", value_parser = pattern, requires = "command", hide_short_help = true)]
     pub no_retry: Option<Regex>,
 
     /// Find the rate that the server allows, up to RATE
     ///
-    /// Call curl with -fsS -D {:headers}. leaky then reads each reply's headers. Status 429, 503
-    /// or 529, or a 403 about a rate limit, means that the server refused the try. If the headers
-    /// say how much of a limit remains, leaky waits for the reset before the server has to refuse.
+    /// Call curl with -fsS -D {:headers}. leaky then reads each reply's headers. A try counts as
+    /// refused if its status is 429, 503 or 529, or a 403 about a rate limit. If the headers show
+    /// that the server's limit is used up, leaky waits until that limit resets.
     ///
-    /// Without headers, a try counts as refused if it fails and its stderr has such a status, a
-    /// Retry-After, or words such as "rate limit". Exit status 75 always counts.
+    /// Without {:headers}, a failed try counts as refused if its stderr shows one of those
+    /// statuses, a Retry-After, or words such as "rate limit". Exit status 75 always counts as a
+    /// refusal.
     ///
-    /// After a refusal, leaky starts one try at a time until one succeeds, and lowers the rate to
-    /// what the server has accepted. Sporadic 503s and 529s do not lower it. A refused job is tried
-    /// again without using up --retries. With keys, each key adapts separately.
+    /// After a refusal, leaky runs one try at a time until one succeeds. It then continues at a
+    /// lower rate, based on what the server has accepted. Sporadic 503s and 529s do not lower the
+    /// rate. A refused job is tried again without using up --retries. With keys, each key adapts
+    /// separately.
     #[arg(long, requires = "command")]
     pub adapt: bool,
 
     /// For --adapt, the text on stderr that means a refusal
     ///
-    /// RE replaces the default words. Exit status 75 still counts as a refusal.
+    /// leaky searches for RE instead of words such as "rate limit". Exit status 75 still counts as
+    /// a refusal.
     #[arg(long, value_name = "RE", value_parser = pattern, requires = "adapt", hide_short_help = true)]
     pub refused: Option<Regex>,
 
     /// Stop after N jobs in a row have failed
     ///
-    /// No new job starts, running jobs finish, and the exit status is 123. While N jobs in a row
-    /// are waiting for a retry, only those retries start.
+    /// No new job starts, running jobs finish, and the exit status is 123. If N jobs in a row have
+    /// failed but may still be retried, leaky runs their retries before it starts any new job.
     #[arg(long, value_name = "N", value_parser = units::positive_count, requires = "command")]
     #[arg(hide_short_help = true)]
     pub halt_after: Option<NonZeroUsize>,
 
     /// List jobs that succeed, and skip those listed
     ///
-    /// Running the same command line again then resumes the run; send stdout to a file with >>. The
-    /// stdout of a failed job goes to stderr, because that job will run again. curl must have -f,
-    /// or else --no-fail.
+    /// To resume a run, give the same command line again, and append stdout to a file with >>. The
+    /// stdout of a failed job goes to stderr, because that job will run again. A curl command must
+    /// have -f, so that an HTTP error fails the job, or else --no-fail.
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "command")]
     pub done: Option<PathBuf>,
 
@@ -154,9 +162,9 @@ pub struct JobArgs {
 
     /// Allow records to be code, options or curl's @FILE
     ///
-    /// Without this option, leaky rejects a shell script that contains a marker or that would miss
-    /// a record. A job fails if its record could be run as code by ssh or an inline program, be
-    /// taken as an option, or make curl read a local file.
+    /// Without this option, leaky rejects a shell script that contains a marker or that would
+    /// ignore a record. It also fails a job whose record could act as code (as in ssh or python
+    /// -c), act as an option, or make curl read a local file.
     #[arg(long, requires = "command", hide_short_help = true)]
     pub trusted: bool,
 }

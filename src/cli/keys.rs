@@ -35,12 +35,13 @@ pub struct KeyArgs {
 
     /// Give one key its own rate: noisy=2/s
     ///
-    /// The rate replaces RATE for that key. It must count what RATE counts, or be `unlimited`.
-    /// Repeat the option for more keys. The last = separates KEY from the rate.
+    /// This rate replaces RATE for that key. Both rates must count records, or both bytes, unless
+    /// this one is `unlimited`. Repeat the option for more keys. The last = separates KEY from the
+    /// rate.
     ///
-    /// A capacity given as a time follows the key's rate, and --adapt never goes above that rate.
-    /// --total and quotas still apply. If KEY never appears in the input, a notice says so at the
-    /// end.
+    /// A capacity such as `-c 2s` holds two seconds at the key's own rate, and --adapt never goes
+    /// above that rate. --total and quotas still apply to the key. If KEY never appears in the
+    /// input, a notice says so at the end.
     #[arg(long, value_name = "KEY=RATE", requires = "key", allow_hyphen_values = true)]
     #[arg(value_parser = OsStringValueParser::new().try_map(key_rate))]
     pub key_rate: Vec<KeyRate>,
@@ -53,8 +54,8 @@ pub struct KeyArgs {
 }
 
 impl KeyArgs {
-    /// Returns whether the rates of `--total` and `--key-rate` count records or bytes. Returns
-    /// `None` if no such rate is given, or if all of them are `unlimited`.
+    /// Returns the unit, records or bytes, in which `--total` or `--key-rate` is given. Returns
+    /// `None` if neither option is given, or if their rates are all `unlimited`.
     pub fn unit(&self) -> Option<Unit> {
         let mut rates = self.total.into_iter().chain(self.key_rate.iter().map(|it| it.rate));
         rates.find(|rate| !rate.is_unlimited()).map(Rate::unit)

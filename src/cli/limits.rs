@@ -24,19 +24,22 @@ pub struct LimitArgs {
     ///
     /// AMOUNT counts records (100/2min), bytes (1GB/day) or the sum of a FIELD
     /// (200000/min:.tokens). Records leave at RATE until a quota is used up, and then wait. Give
-    /// the server's own numbers: as a margin, leaky lengthens the window by 1%, at least 50 ms and
-    /// at most 2 s. A quota covers all keys together. You can give up to eight quotas.
+    /// the server's own numbers, because leaky adds a safety margin to WINDOW. The margin is 1%,
+    /// but at least 50 ms and at most 2 s. A quota covers all keys together. You can give up to
+    /// eight quotas.
     #[arg(long, value_name = "AMOUNT/WINDOW[:FIELD]", value_parser = units::quota)]
     pub quota: Vec<QuotaRule>,
 
     /// Share the limits with runs of this name
     ///
-    /// `leaky ctl` can then pause those runs or change their rate. Runs share a --quota only if
-    /// they give the same AMOUNT and WINDOW: 1000/min and 999/min are counted separately.
+    /// `leaky ctl NAME` can pause the runs that share NAME, or change their rate. Runs share a
+    /// --quota only if they give the same AMOUNT and WINDOW: 1000/min and 999/min are counted
+    /// separately.
     ///
-    /// A plain word names a file in ~/.local/state/leaky, and a path with a / names that file.
-    /// redis://host:port/db#word, or rediss:// for TLS, names a key in Redis or Valkey. While the
-    /// server is unreachable no record leaves, and after 30 s the run ends with status 1.
+    /// NAME also says where the shared state is kept. A plain word means a file in
+    /// ~/.local/state/leaky, and a NAME with a / is the file's path. redis://host:port/db#word, or
+    /// rediss:// for TLS, means a key in Redis or Valkey. While that server is unreachable no
+    /// record leaves, and after 30 s the run ends with status 1.
     #[arg(long)]
     pub name: Option<OsString>,
 }
@@ -49,9 +52,9 @@ pub fn quotas(args: &LimitArgs, columns: &Columns) -> Result<(Vec<QuotaRule>, Co
     Ok((rules, costs))
 }
 
-/// Returns the `given` quotas without duplicates. `are_shared` is true under `--name`. A named
-/// bucket identifies a quota by its amount and window alone. It could not tell `100/min` from
-/// `100/min:.tokens`, so such a pair of shared quotas is an error.
+/// Returns the `given` quotas without duplicates. `are_shared` is true under `--name`. Shared
+/// quotas must differ in amount or window, because a named bucket identifies a quota by those
+/// alone. Giving both `100/min` and `100/min:.tokens` is then an error.
 pub fn distinct(given: &[QuotaRule], are_shared: bool) -> Result<Vec<QuotaRule>> {
     if given.len() > MOST_QUOTAS {
         return Err(usage(format!("--quota can be given {MOST_QUOTAS} times at most")));

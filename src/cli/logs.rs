@@ -34,8 +34,9 @@ pub struct LogArgs {
 
     /// Show in the output where records were dropped
     ///
-    /// In TEXT, {count}, {key} and {key:json} are replaced. The default is "[leaky: 12 dropped]",
-    /// or a JSON object with --json. Jobs find the count in LEAKY_DROPPED instead.
+    /// leaky writes TEXT in place of the dropped records, and fills in {count}, {key} and
+    /// {key:json}. The default looks like "[leaky: 12 dropped]", or is a JSON object with --json.
+    /// Jobs find the count in LEAKY_DROPPED instead.
     #[arg(long, value_name = "TEXT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "", conflicts_with = "chunk")]
     pub mark: Option<OsString>,

@@ -54,9 +54,9 @@ pub fn find_in_accepted(args: &Throttle, words: &[OsString]) -> Option<String> {
     }
 }
 
-/// Guesses which option `word` was meant for, when clap has taken `word` for a FILE that does not
-/// exist. For example, `--stats json` lacks the `=` that an optional value needs, so clap takes
-/// `json` for a FILE, and this function returns `--stats`.
+/// Returns the option for which `word` was probably meant as a value. clap has taken `word` for a
+/// FILE, but no such file exists. For example, a user may type `--stats json` instead of
+/// `--stats=json`. For `json`, this function then returns `--stats`.
 fn option_with_value(args: &Throttle, word: &str) -> Option<&'static str> {
     if !args.reports.timestamp.is_empty() && Stamp::parse_list(word).is_ok() {
         Some("--timestamp")

@@ -33,9 +33,9 @@ pub enum NamedCommand {
 
         /// Also allow at most AMOUNT in any WINDOW: 100/2min
         ///
-        /// Without a FIELD, each turn counts as 1. With a FIELD, it counts as --cost. `leaky wait`
-        /// reads no record, so FIELD is only a label: `--quota 9000/min:.tokens --cost 1200` uses
-        /// 1200 of the 9000.
+        /// Each turn normally uses 1 of AMOUNT. To use more, add a FIELD to the quota and give the
+        /// number as --cost. For example, `--quota 9000/min:.tokens --cost 1200` uses 1200 of the
+        /// 9000. The name of the FIELD does not matter, because `leaky wait` reads no record.
         #[arg(long, value_name = "AMOUNT/WINDOW[:FIELD]", value_parser = units::quota)]
         quota: Vec<QuotaRule>,
 
@@ -92,8 +92,8 @@ pub enum CtlAction {
 pub struct Length {
     /// Undo the change after this long
     ///
-    /// When a temporary rate ends, the last rate that was set without --for applies again, or else
-    /// each run's own rate. A pause replaces any earlier pause.
+    /// After a temporary rate, the runs return to the last rate that was set without --for. If
+    /// there is none, each run returns to its own RATE. A new pause replaces any earlier pause.
     #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
     length: Option<Duration>,
 }
@@ -130,8 +130,8 @@ fn cost(text: &str) -> Result<Cost, &'static str> {
     text.to_owned().try_into()
 }
 
-/// Returns each distinct quota, paired with the amount to charge to that quota for one `leaky
-/// wait`. `cost` is the value of `--cost`.
+/// Returns each distinct quota, with the amount of it that one `leaky wait` uses. That amount is
+/// `cost`, the value of `--cost`, for a quota with a field, and otherwise 1.
 fn costs(quotas: &[QuotaRule], cost: Option<Cost>) -> Result<Vec<(QuotaRule, Cost)>> {
     if cost.is_some() && quotas.iter().all(|rule| rule.unit().is_some()) {
         return Err(usage("--cost needs a quota with a field, as in `--quota 9000/min:.tokens`"));

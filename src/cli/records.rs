@@ -21,8 +21,9 @@ const LONGEST_CELL: u64 = 4 << 20;
 pub struct RecordArgs {
     /// Records end in this byte: '\r', ';'
     ///
-    /// Give a character, or one of \0, \t, \n, \r and \xHH. Unless the byte is NUL, line breaks
-    /// around a record are left out of its key and its argument.
+    /// Give a character, or one of \0, \t, \n, \r and \xHH. leaky ignores line breaks at the start
+    /// and end of a record when it finds the record's key or fills in a command. With NUL as the
+    /// delimiter, those line breaks are kept.
     #[arg(short = 'D', long, value_name = "BYTE", group = "framing", allow_hyphen_values = true)]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| byte(text.as_bytes())), hide_short_help = true)]
     pub delimiter: Option<u8>,
@@ -37,8 +38,8 @@ pub struct RecordArgs {
 
     /// Keep lines whole under a rate in bytes
     ///
-    /// After each line, leaky waits for as long as the line's length takes at RATE. Dropping, -t,
-    /// keys and a command imply this option.
+    /// leaky writes each line at once, and then waits in proportion to its length: at 100B/s, a
+    /// line of 50 bytes takes half a second. Dropping, -t, keys and a command imply this option.
     #[arg(long, group = "framing", hide_short_help = true)]
     pub lines: bool,
 
@@ -56,9 +57,9 @@ pub struct RecordArgs {
 
     /// Records are CSV rows: {city} in a command is a cell
     ///
-    /// The header is the first row that contains all the column names in use. leaky tries comma,
-    /// semicolon, tab and | as the separator. The header, and any title rows before it, start no
-    /// job and use no turn.
+    /// The header is the first row that contains every column name that your markers and options
+    /// use. leaky tries comma, semicolon, tab and | as the separator. The header, and any title
+    /// rows before it, start no job and use no turn.
     #[arg(long, group = "framing", conflicts_with = "json")]
     pub csv: bool,
 

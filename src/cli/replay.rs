@@ -13,10 +13,11 @@ use crate::input::{Columns, Field, FieldReader, ReplaySettings, TimeFormat, Time
 pub struct TimeArgs {
     /// Make each record arrive at its own timestamp
     ///
-    /// Times count from the first record, and are divided by SPEED. The timestamps' format and
-    /// place are chosen from the first 100 records. ISO 8601, dates with an English month name, and
-    /// a Unix time in the first column are recognised; other logs need --time-format or
-    /// --time-field. Records that share a whole second are spread evenly over that second.
+    /// The first record arrives at once, and a SPEED of 2 replays the rest twice as fast. leaky
+    /// detects the format and position of the timestamps from the first 100 records. It recognises
+    /// ISO 8601, dates with an English month name, and a Unix time in the first column; other logs
+    /// need --time-format or --time-field. Records that share a whole second are spread evenly over
+    /// that second.
     #[arg(long, value_name = "SPEED", value_parser = speed, conflicts_with = "chunk")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     pub replay: Option<f64>,
@@ -34,9 +35,9 @@ pub struct TimeArgs {
 
     /// Show what would happen, without waiting
     ///
-    /// The clock never waits, no job starts, no file is written, and a named bucket is left alone.
-    /// Stdout gets the records, or with a command each command line, and stderr the summary of
-    /// --stats. Without --replay, all input is there from the start.
+    /// leaky simulates the passing of time. It starts no job, writes no file and leaves a named
+    /// bucket alone. Stdout gets the records, or each job's command line. Stderr gets the summary
+    /// of --stats. Without --replay, leaky assumes that all input arrives at the start.
     #[arg(long)]
     pub dry_run: bool,
 }

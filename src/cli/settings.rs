@@ -66,8 +66,8 @@ fn settings(rate: Rate, args: Throttle) -> Result<Settings> {
     let default_mark = Mark::default_text(args.records.json, key_rule.is_some());
     let mark = args.logs.mark(framing, overflow, has_jobs, default_mark)?;
     let records = &args.records;
-    // Whether an option says what a record is. If none does, `leaky 1MB/s -d` has to assume that
-    // the input is lines, and must check that it is not binary.
+    // Find out whether any option says how the input divides into records. If none does, as in
+    // `leaky 1MB/s -d`, leaky assumes lines, and must check that the input is not binary.
     let is_record_stated = framing != Framing::Lines
         || records.lines
         || records.json

@@ -13,9 +13,9 @@ use crate::pace::{Cost, MAX_AMOUNT, Quota, Rate, RateError, Unit};
 const CENTURY: Duration = Duration::from_secs(100 * 31_557_600);
 /// The longest window of a quota: a leap year.
 const LONGEST_WINDOW: Duration = Duration::from_secs(366 * 86_400);
-/// A duration that is not a whole number of nanoseconds is rounded up if it is at least this many
-/// nanoseconds long, and is otherwise an error. Rounding therefore never changes a duration by more
-/// than a millionth.
+/// The shortest duration, in nanoseconds, that may be rounded up to a whole nanosecond. A shorter
+/// duration with a fraction, such as `1.5ns`, is an error. Rounding therefore never changes a
+/// duration by more than a millionth.
 const ROUNDABLE_NS: u128 = 1_000_000;
 
 /// A count of records or a size in bytes.
@@ -125,8 +125,8 @@ pub fn positive_amount(text: &str) -> Result<Amount, String> {
 fn amount(text: &str) -> Result<Amount, String> {
     let (number, suffix) = split_number(text)?;
     let (Fraction { numerator, denominator }, unit) = scaled(number, suffix)?;
-    // A fractional amount is accepted, and rounded down, only with a prefix such as `k` or `Ki`:
-    // `0.1KiB` becomes 102 bytes, but `1.5` records and `1.5B` are errors.
+    // An amount with a prefix such as `k` or `Ki` is rounded down, so `0.1KiB` becomes 102 bytes.
+    // Without a prefix, a fraction such as `1.5` or `1.5B` is an error.
     let has_prefix = numerator > number.numerator;
     if numerator % denominator != 0 && (!has_prefix || numerator < denominator) {
         Err("it is not a whole number".into())
