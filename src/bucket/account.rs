@@ -63,7 +63,7 @@ impl Account {
         self.controller.as_ref().map_or(by_rate, |controller| controller.deadline().max(by_rate))
     }
 
-    /// Records that `units` records or bytes left at `now`, which delays the next turn.
+    /// Notes that `units` records or bytes left at `now`, which delays the next turn.
     /// `waiting_since` is the time at which the records began to wait.
     #[inline]
     pub fn charge(&mut self, pacer: &Pacer, units: u64, waiting_since: Time, now: Time) {

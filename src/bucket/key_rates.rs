@@ -61,7 +61,7 @@ impl KeyRates {
         self.pacers.get(rate.0 as usize)
     }
 
-    /// Records that `key` has appeared in the input, and returns which rate applies to it.
+    /// Notes that `key` has appeared in the input, and returns which rate applies to it.
     #[inline]
     pub fn note_key(&mut self, key: Key) -> RateId {
         let Some(entry) = self.overrides.get_mut(&key) else { return RateId::DEFAULT };

@@ -123,8 +123,9 @@ impl State {
         intake.result.admitted = read;
     }
 
-    /// Admits each segment of `read` to its key's lane, either whole or only as far as it fits,
-    /// according to `admit`. A segment with a new key is dropped if the key table is full.
+    /// Adds each segment to the lane of its key. The `admit` argument says whether a segment enters
+    /// whole, or only as far as it fits. A segment with a new key is dropped if the key table is
+    /// full.
     fn admit_each(&mut self, read: Message, intake: &mut Intake, admit: Admit) {
         intake.result.admitted.reserve(read.len());
         for mut segment in read {

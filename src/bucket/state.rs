@@ -43,9 +43,9 @@ pub struct State {
 /// Only the writer charges turns to this limit.
 pub struct OverallLimit {
     pub limit: Box<dyn Limit>,
-    /// The time since which some record has always been waiting for the overall limit, or `None` if
-    /// no record is waiting for it. The pacer may send slightly faster to make up for delays after
-    /// this time. It never makes up for the idle time before, which would cause a burst.
+    /// The start of the current unbroken period in which records are waiting for the overall limit,
+    /// or `None` if no record is waiting. The pacer catches up only on delays within this period.
+    /// Catching up on the idle time before it would cause a burst.
     pub wanted_since: Option<Time>,
     /// The time of the latest turn that was charged, or `None` before the first.
     pub last_charged: Option<Time>,

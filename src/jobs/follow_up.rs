@@ -79,13 +79,13 @@ impl FollowUp {
         }
     }
 
-    /// Records that the bucket has given `job` a turn, and returns the job's history so far.
+    /// Notes that the bucket has given `job` a turn, and returns the job's history so far.
     pub fn note_turn(&mut self, job: &Job) -> History {
         self.retries.note_turn(job);
         self.policy.note_turn(job)
     }
 
-    /// Records that a try has started for a job with this `key`. The try may use the last request
+    /// Notes that a try has started for a job with this `key`. The try may use the last request
     /// that the server's rate-limit headers allow. In that case, the bucket holds back the key's
     /// other jobs.
     pub fn note_start(&mut self, key: Key, started_at: Time) {

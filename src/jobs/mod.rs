@@ -176,7 +176,7 @@ impl Jobs {
         self.tries.used() as usize
     }
 
-    /// Records that a signal is ending the run, so that leaky names the unfinished jobs even if its
+    /// Notes that a signal is ending the run, so that leaky names the unfinished jobs even if its
     /// consumer has gone. leaky normally exits silently when it loses its consumer, but Ctrl-C
     /// kills the consumer too.
     pub fn note_signal(&self) {

@@ -43,7 +43,7 @@ impl Settled {
         self.numbers.lock().expect("a panic ends the process").insert(numbers);
     }
 
-    /// Records that the records in `ranges` were skipped or dropped. Wakes the results thread,
+    /// Notes that the records in `ranges` were skipped or dropped. Wakes the results thread,
     /// because later results may have been waiting for those records.
     pub fn skip(&self, ranges: Vec<Range<u64>>) {
         for numbers in ranges {

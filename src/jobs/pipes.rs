@@ -169,7 +169,7 @@ impl OutputPipe {
         self.is_readable
     }
 
-    /// Records that the pipe has data to read. Returns false if that was already known.
+    /// Notes that the pipe has data to read. Returns false if that was already known.
     pub fn mark_readable(&mut self) -> bool {
         !std::mem::replace(&mut self.is_readable, true)
     }

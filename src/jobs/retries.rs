@@ -74,7 +74,7 @@ impl Retries {
         });
     }
 
-    /// Records that the bucket has given a turn to `job`, which may be a new job or a retry.
+    /// Notes that the bucket has given a turn to `job`, which may be a new job or a retry.
     pub fn note_turn(&mut self, job: &Job) {
         if job.segment().role == Role::Retry {
             self.records -= job.record_count();

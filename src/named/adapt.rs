@@ -87,7 +87,7 @@ impl SharedController {
         self.controller?.deferred_until(now)
     }
 
-    /// Records that a try starts at `now`.
+    /// Notes that a try starts at `now`.
     ///
     /// The ledger normally enforces the `--adapt` rate for all runs together, by granting fewer
     /// leases. But if `max_rate` counts bytes, the leases count bytes and not tries. Each run's

@@ -89,8 +89,8 @@ impl RunList {
     /// `round_trip`. The formula is `(2 * longest round trip + ROUND_MARGIN) / number of runs`.
     ///
     /// All runs get leases of the same length, so a run's share of the rate does not depend on its
-    /// round trip to the store. Even the run with the longest round trip can get its next lease
-    /// while the other runs use theirs.
+    /// round trip to the store. One lease for every run adds up to two of the longest round trips,
+    /// plus a margin. That gives even the most distant run time to obtain its next lease.
     pub fn lease_length(&self, id: RunId, round_trip: Duration) -> Duration {
         let (count, longest) = self.count_and_longest_round_trip(id, round_trip);
         ((2 * longest + ROUND_MARGIN) / count).clamp(SHORTEST_LEASE, HORIZON)

@@ -89,7 +89,7 @@ impl ClientState {
         }
     }
 
-    /// Records that the ledger, at the time `now`, told the run to ask again at `ask_at`.
+    /// Notes that the ledger, at the time `now`, told the run to ask again at `ask_at`.
     pub fn queue(&mut self, now: StoreTime, ask_at: StoreTime) {
         let since = self.waiting_since().unwrap_or(now);
         *self = Self::Queued { want: self.want().copied(), since, ask_at };
@@ -102,7 +102,7 @@ impl ClientState {
         }
     }
 
-    /// Records that the ledger has granted a lease, so that the run is no longer queued.
+    /// Notes that the ledger has granted a lease, so that the run is no longer queued.
     pub fn leave_queue(&mut self) {
         // `next_lease` described the lease that has just been granted. The next lease will carry
         // different records, so its size is unknown until the writer calls `deadline` again.

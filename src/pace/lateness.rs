@@ -19,7 +19,7 @@ impl Lateness {
         Self { usual: None, longest_usual }
     }
 
-    /// Records that the operation took `taken`, and returns how much longer than usual that was.
+    /// Notes that the operation took `taken`, and returns how much longer than usual that was.
     pub fn of(&mut self, taken: Duration) -> Duration {
         // The estimate of the usual duration rises by at most an eighth per call, but falls at
         // once, so that several slow operations in a row are all reported as late.

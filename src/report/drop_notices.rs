@@ -36,7 +36,7 @@ impl DropNotices {
         self.next
     }
 
-    /// Records that there are unreported drops at `now`, and schedules a notice for them.
+    /// Notes that there are unreported drops at `now`, and schedules a notice for them.
     pub fn note_drops(&mut self, now: Time) {
         if self.next.is_some() {
             return;

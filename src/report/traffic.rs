@@ -61,7 +61,7 @@ pub struct Rates {
 }
 
 impl Traffic {
-    /// Records that `size` was read, sent or dropped at the time `at`; `direction` says which. The
+    /// Notes that `size` was read, sent or dropped at the time `at`; `direction` says which. The
     /// amount is counted in `unit`. Calls for the same `direction` must come in order of time.
     pub fn add(&mut self, direction: Direction, size: Size, unit: Unit, at: Time) {
         let amount = size.get(unit);

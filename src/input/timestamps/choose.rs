@@ -136,8 +136,8 @@ impl Candidate {
             if starts(&longer) == starts(&self) {
                 self = longer;
             } else if suffix.ends_with("%p") && longer.count() * 2 > self.count() {
-                // Ignoring PM would make a time wrong by 12 hours. So if most timestamps have AM or
-                // PM, add it to the format as an optional part. A title line may lack it.
+                // Most of the sampled timestamps have AM or PM, but some do not. Ignoring PM would
+                // make a time wrong by 12 hours, so add AM/PM to the format as an optional part.
                 self = extend(&self, "(?: ?%p)?")?;
             }
         }

@@ -43,8 +43,8 @@ impl Streaks {
     /// Registers a job that starts for the first time, and returns its position in start order.
     ///
     /// `follows_done` is true if `--done` skipped the record before this job. The skipped record
-    /// counts as a success. Otherwise a resumed run, which repeats only the failed jobs, would see
-    /// them all fail in a row and halt.
+    /// counts as a success, because a resumed run repeats only the jobs that failed before. If they
+    /// all failed again, they would look consecutive, and `--halt-after` would stop the run.
     pub fn add_job(&mut self, follows_done: bool) -> u64 {
         if follows_done {
             let skipped = self.add_job(false);
@@ -62,13 +62,13 @@ impl Streaks {
         self.note_end(position);
     }
 
-    /// Records that the job at `position` has failed a try and will be retried.
+    /// Notes that the job at `position` has failed a try and will be retried.
     pub fn note_failed_try(&mut self, position: u64) {
         let streak = insert(&mut self.failing, position);
         self.may_halt |= self.is_too_long(&streak);
     }
 
-    /// Records that the job at `position` has failed its last try. Returns whether the run halts.
+    /// Notes that the job at `position` has failed its last try. Returns whether the run halts.
     pub fn note_failure(&mut self, position: u64) -> bool {
         self.note_failed_try(position);
         let streak = insert(&mut self.failed, position);

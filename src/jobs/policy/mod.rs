@@ -152,7 +152,7 @@ impl Policy {
         }
     }
 
-    /// Records that `job` has been given a turn, and returns its history before this try.
+    /// Notes that `job` has been given a turn, and returns its history before this try.
     pub fn note_turn(&mut self, job: &Job) -> History {
         *self.histories.entry(job.number()).or_insert_with(|| {
             let position = self.streaks.as_mut().map_or(0, |it| it.add_job(job.follows_done()));
@@ -160,7 +160,7 @@ impl Policy {
         })
     }
 
-    /// Records that a try starts at `now` for a job with this `key`. The try may use the last
+    /// Notes that a try starts at `now` for a job with this `key`. The try may use the last
     /// request that the server's rate-limit headers allow. In that case, returns the time until
     /// which the key's other jobs must wait.
     pub fn note_start(&mut self, key: Key, now: Time) -> Option<Time> {

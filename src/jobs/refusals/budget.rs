@@ -33,7 +33,7 @@ pub struct Budgets {
 }
 
 impl Budgets {
-    /// Records that a try starts at `now` for a job with this `key`. If that changes how long the
+    /// Notes that a try starts at `now` for a job with this `key`. If that changes how long the
     /// key must wait for the server's limit, returns the new end of the wait.
     pub fn start_try(&mut self, key: Key, now: Time) -> Option<Time> {
         if self.by_key.len() >= self.next_cleanup_at_length {

@@ -36,7 +36,7 @@ impl RecentRefusals {
         self.outage = None;
     }
 
-    /// Records that the job `number` was refused. Returns whether this is the job's first refusal
+    /// Notes that the job `number` was refused. Returns whether this is the job's first refusal
     /// since the last success of `key`.
     pub fn note_refusal(
         &mut self,

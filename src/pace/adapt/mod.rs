@@ -138,7 +138,7 @@ impl Controller {
         deadline
     }
 
-    /// Records that a try starts at `now`.
+    /// Notes that a try starts at `now`.
     pub fn charge(&mut self, now: Time) {
         let lull = self.end_lull(now);
         match &mut self.pause {
@@ -194,7 +194,7 @@ impl Controller {
         false
     }
 
-    /// Records that a try starts at `now` without being paced by this controller, as when a named
+    /// Notes that a try starts at `now` without being paced by this controller, as when a named
     /// bucket paces the try. The controller then does not mistake the time for a lack of input.
     pub fn note_activity(&mut self, now: Time) {
         let lull = self.end_lull(now);
@@ -202,7 +202,7 @@ impl Controller {
         self.next = self.next.max(now);
     }
 
-    /// Records that other runs on the same named bucket have had `tries` tries accepted. Each
+    /// Notes that other runs on the same named bucket have had `tries` tries accepted. Each
     /// counts as a success that took `reply_time`.
     pub fn record_others(&mut self, tries: u64, reply_time: Duration, now: Time) {
         if self.is_paused() {
